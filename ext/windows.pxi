@@ -1,0 +1,217 @@
+# Sampling of small windows, 16 at a time. Arrays are [block][image][pixel][16 windows], so that
+# every later loop, even a matrix inversion, vectorises across the windows.
+
+@cython.final
+cdef class Level:
+    """One pyramid level as the kernels read it.
+
+    `to_index` leads from world coordinates to its indices, and a value is (pixel - low) * gain.
+    """
+
+    cdef const float[:, :, ::1] pixels
+    cdef Grid grid
+    cdef double to_index[3][4]  # the offset is always last
+    cdef float low, gain
+
+    def __cinit__(
+        self, const float[:, :, ::1] pixels not None, const double[:, ::1] to_index not None,
+        float low, float gain,
+    ):
+        _describe(&self.grid, &pixels[0, 0, 0], pixels.shape)
+        cdef Py_ssize_t ndim = 3 - self.grid.first_axis, i, j
+        _require_shape(to_index.shape, (ndim + 1, ndim + 1), "to_index")
+        self.pixels, self.low, self.gain = pixels, low, gain
+        for i in range(ndim):
+            for j in range(ndim):
+                self.to_index[i][j] = to_index[i, j]
+            self.to_index[i][3] = to_index[i, ndim]
+
+    cdef void index(
+        self, const double *world, Py_ssize_t pitch, Py_ssize_t axis, double *out
+    ) noexcept nogil:
+        """One index coordinate of 16 points, whose world coordinates lie `pitch` apart."""
+        cdef Py_ssize_t j, l
+        for l in range(LANES):
+            out[l] = self.to_index[axis][3]
+        for j in range(3 - self.grid.first_axis):
+            for l in range(LANES):
+                out[l] += self.to_index[axis][j] * world[j * pitch + l]
+
+
+cdef void _sample_patch(
+    Level level, const double *anchors, Py_ssize_t n_windows, Py_ssize_t side, float *patch,
+    float *valid,
+) noexcept nogil:
+    """Interpolate side^ndim points about 16 centres. A window with a missing point is zeroed."""
+    cdef Py_ssize_t first = level.grid.first_axis, ndim = 3 - first
+    cdef Py_ssize_t n_rows = side if first else side * side, per_run = RUN // LANES // side
+    cdef Py_ssize_t pitch = (ndim + 1) * n_windows, axis, j, l, row, start, rows, x
+    cdef double centre[LANES]
+    cdef double moved[LANES]
+    cdef float origin[3][LANES]
+    cdef float steps[3][3][LANES]  # [index axis][window axis]
+    cdef float extent[LANES]
+    cdef float known[LANES]
+    cdef float line[LANES]
+    cdef float points[3 * RUN]
+    cdef float reach = side // 2, last, z, y, across, value, low = level.low, gain = level.gain
+    _fill(known, 1)
+    for axis in range(ndim):
+        level.index(anchors, pitch, axis, centre)
+        _fill(extent, 0)
+        _fill(steps[axis][0], 0)
+        for j in range(ndim):
+            level.index(anchors + (j + 1) * n_windows, pitch, axis, moved)
+            for l in range(LANES):
+                steps[axis][first + j][l] = <float>(moved[l] - centre[l])
+                extent[l] += reach * fabsf(steps[axis][first + j][l])
+        last = level.grid.shape[first + axis] - 1
+        for l in range(LANES):
+            origin[axis][l] = <float>centre[l]
+            value = _min(origin[axis][l], last - origin[axis][l])
+            known[l] = known[l] if value >= extent[l] else <float>0
+    start = 0
+    while start < n_rows:
+        rows = min(per_run, n_rows - start)
+        for row in range(rows):
+            z, y = (start + row) // side - reach, (start + row) % side - reach
+            for axis in range(ndim):
+                for l in range(LANES):
+                    line[l] = origin[axis][l] + z * steps[axis][0][l] + y * steps[axis][1][l]
+                for x in range(side):
+                    j, across = (first + axis) * RUN + (row * side + x) * LANES, x - reach
+                    for l in range(LANES):
+                        points[j + l] = line[l] + across * steps[axis][2][l]
+        _linear(&level.grid, points, rows * side * LANES, patch + start * side * LANES)
+        start += rows
+    _fill(line, 0)
+    for j in range(n_rows * side):
+        for l in range(LANES):
+            line[l] += patch[j * LANES + l] * <float>0
+    for l in range(LANES):
+        known[l] = known[l] if line[l] == 0 else <float>0
+    for j in range(n_rows * side):
+        for l in range(LANES):
+            value = _clip((patch[j * LANES + l] - low) * gain, -1e4, 1e4)  # squares stay finite
+            patch[j * LANES + l] = value * known[l]
+    _copy(known, valid)
+
+
+cdef void _three_taps(
+    const float *source, Py_ssize_t outer, Py_ssize_t side, Py_ssize_t inner, bint slope,
+    float *out,
+) noexcept nogil:
+    """Smooth or differentiate [outer][side][inner] along its middle axis, which shrinks by 2."""
+    cdef Py_ssize_t n = (side - 2) * inner, o, i
+    cdef const float *a
+    cdef float *result
+    for o in range(outer):
+        a, result = source + o * side * inner, out + o * n
+        if slope:
+            for i in range(n):
+                result[i] = <float>0.5 * (a[i + 2 * inner] - a[i])
+        else:
+            for i in range(n):
+                result[i] = <float>0.25 * ((a[i] + a[i + 2 * inner]) + <float>2 * a[i + inner])
+
+
+cdef void _smooth_and_slopes(
+    float *work, Py_ssize_t ndim, Py_ssize_t side, Py_ssize_t size, float *values, float *gradients
+) noexcept nogil:
+    """Binomial values and Sobel gradients of the patch at `work`, which has 2 * ndim buffers."""
+    cdef Py_ssize_t axis, k, outer = 1, inner = size, n = LANES
+    cdef float *source = work
+    cdef float *target = work + ndim * size
+    cdef float *slopes
+    cdef bint final
+    for axis in range(ndim):
+        n *= side - 2
+    for axis in range(ndim):
+        final, inner = axis == ndim - 1, inner // side
+        _three_taps(source, outer, side, inner, False, values if final else target)
+        for k in range(axis + 1):
+            slopes = gradients + k * n if final else target + (k + 1) * size
+            if k == axis:
+                _three_taps(source, outer, side, inner, True, slopes)
+            else:
+                _three_taps(source + (k + 1) * size, outer, side, inner, False, slopes)
+        source, target, outer = target, source, outer * (side - 2)
+
+
+cdef Py_ssize_t _window_side(Py_ssize_t n_pixels, Py_ssize_t ndim) except -1:
+    cdef Py_ssize_t side
+    for side in range(1, LANES - 1, 2):
+        if 2 <= ndim <= 3 and side * side * (side if ndim == 3 else 1) == n_pixels:
+            return side
+    raise ValueError("A window must be a square or a cube with an odd side of at most 13.")
+
+
+def sample_windows(
+    Level level not None,
+    const double[:, ::1] anchors not None,
+    Py_ssize_t image,
+    float[:, :, :, ::1] values not None,
+    float[:, :, :, :, ::1] gradients not None,
+    float[:, :, ::1] valid not None,
+    Py_ssize_t first_block,
+):
+    """Fill in one image's smoothed values, gradients and validity, from `first_block` on.
+
+    `anchors` is (ndim, (ndim + 1) * windows): in world coordinates, the windows' centres, then
+    the points one sample further along each axis. The map is taken as linear between them.
+    """
+    cdef Py_ssize_t ndim = 3 - level.grid.first_axis, n_windows = anchors.shape[1] // (ndim + 1)
+    cdef Py_ssize_t n_blocks = values.shape[0], n_images = values.shape[1], block
+    cdef Py_ssize_t side = _window_side(values.shape[2], ndim) + 2
+    _require_shape(anchors.shape, (ndim, (ndim + 1) * n_windows), "anchors")
+    _require_shape(gradients.shape, (n_blocks, n_images, ndim, values.shape[2], LANES), "gradients")
+    _require_shape(valid.shape, (n_blocks, n_images, LANES), "valid")
+    _require(values.shape[3] == LANES and 0 <= image < n_images, "values")
+    _require(0 <= first_block <= n_windows // LANES - n_blocks, "range of windows")
+    cdef Py_ssize_t size = side * side * (side if ndim == 3 else 1) * LANES
+    cdef _Scratch work = _Scratch(2 * ndim * size)
+    with nogil:
+        for block in range(n_blocks):
+            _sample_patch(
+                level, &anchors[0, (first_block + block) * LANES], n_windows, side, work.data,
+                &valid[block, image, 0],
+            )
+            _smooth_and_slopes(
+                work.data, ndim, side, size, &values[block, image, 0, 0],
+                &gradients[block, image, 0, 0, 0],
+            )
+
+
+def edge_strength(Level level not None, const double[:, ::1] world not None, float[::1] out not None):
+    """The gradient's length at the pixels nearest to points (ndim, n); NaN outside the image."""
+    cdef Py_ssize_t first = level.grid.first_axis, n = out.shape[0], vector, start, axis, l
+    _require_shape(world.shape, (3 - first, n), "world")
+    _require(n % LANES == 0, "number of points")
+    _require(min(level.grid.shape[first], level.grid.shape[1], level.grid.shape[2]) > 2, "level")
+    cdef float points[3 * RUN]
+    cdef double index[LANES]
+    cdef float power[LANES]
+    cdef int32_t offsets[LANES]
+    cdef Py_ssize_t corner = level.grid.stride[1] + 1 + (0 if first else level.grid.stride[0])
+    cdef const float *ahead
+    cdef const float *behind
+    cdef float slope, last
+    with nogil:
+        for vector in range(n // LANES):
+            start = vector * LANES
+            _fill(power, 0)
+            for axis in range(first, 3):
+                level.index(&world[0, start], n, axis - first, index)
+                last = level.grid.shape[axis] - 1
+                for l in range(LANES):
+                    points[axis * RUN + l] = <float>index[l]
+                    power[l] = power[l] if (index[l] >= 0) & (index[l] <= last) else <float>NAN
+            _locate(&level.grid, points, LANES, 0.5, 1, 1, offsets)
+            for axis in range(first, 3):
+                ahead = level.grid.data + corner + level.grid.stride[axis]
+                behind = level.grid.data + corner - level.grid.stride[axis]
+                for l in range(LANES):
+                    slope = (ahead[offsets[l]] - behind[offsets[l]]) * level.gain
+                    power[l] += slope * slope
+            for l in range(LANES):
+                out[start + l] = sqrtf(power[l])
