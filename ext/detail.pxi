@@ -76,6 +76,32 @@ def combine_details(
             tiles.store(total, &out[0, 0, 0])
 
 
+cdef int _apply_expanded(
+    const float[:, :, ::1] coarse, bint fill, float low, float high, float[:, :, ::1] fine,
+    Py_ssize_t part, Py_ssize_t parts,
+) except -1:
+    _require_shape(coarse.shape, _shape(fine.shape, 2), "coarse")
+    cdef _Tiles tiles = _Tiles.over(fine.shape, False, 2, 1, part, parts)
+    cdef Py_ssize_t index, z, y, x, n
+    cdef const float *row
+    cdef float *out
+    with nogil:
+        for index in range(tiles.first, tiles.last):
+            tiles.select(index)
+            tiles.load_expanded(&coarse[0, 0, 0], tiles.buffer(0))
+            n = tiles.stop[2] - tiles.start[2]
+            for z in range(tiles.start[0], tiles.stop[0]):
+                for y in range(tiles.start[1], tiles.stop[1]):
+                    row, out = tiles.row(tiles.buffer(0), z, y), &fine[z, y, tiles.start[2]]
+                    if fill:
+                        for x in range(n):
+                            out[x] = out[x] if _finite(out[x]) else row[x]
+                    else:
+                        for x in range(n):
+                            out[x] = _clip(out[x] + row[x], low, high)
+    return 0
+
+
 def add_expanded(
     const float[:, :, ::1] coarse not None,
     float low,
@@ -85,17 +111,14 @@ def add_expanded(
     Py_ssize_t parts,
 ):
     """fine = clip(fine + expand(coarse), low, high)."""
-    _require_shape(coarse.shape, _shape(fine.shape, 2), "coarse")
-    cdef _Tiles tiles = _Tiles.over(fine.shape, False, 2, 1, part, parts)
-    cdef Py_ssize_t index, z, y, x
-    cdef const float *row
-    cdef float *out
-    with nogil:
-        for index in range(tiles.first, tiles.last):
-            tiles.select(index)
-            tiles.load_expanded(&coarse[0, 0, 0], tiles.buffer(0))
-            for z in range(tiles.start[0], tiles.stop[0]):
-                for y in range(tiles.start[1], tiles.stop[1]):
-                    row, out = tiles.row(tiles.buffer(0), z, y), &fine[z, y, tiles.start[2]]
-                    for x in range(tiles.stop[2] - tiles.start[2]):
-                        out[x] = _clip(out[x] + row[x], low, high)
+    _apply_expanded(coarse, False, low, high, fine, part, parts)
+
+
+def fill_expanded(
+    const float[:, :, ::1] coarse not None,
+    float[:, :, ::1] fine not None,
+    Py_ssize_t part,
+    Py_ssize_t parts,
+):
+    """Put expand(coarse) in place of the missing pixels of `fine`."""
+    _apply_expanded(coarse, True, 0, 0, fine, part, parts)

@@ -8,6 +8,11 @@ kernel_args = cc.get_supported_arguments(
   '-ffp-contract=off',
   # gcc otherwise unrolls the 16-lane loops before it can vectorise them.
   '--param=max-completely-peel-times=8',
+  # Merging two passes of an outer loop leaves the merged inner one scalar.
+  '-fno-loop-unroll-and-jam',
+  # These turn a clip into branches, which vectorise to a chain of masks.
+  '-fno-thread-jumps',
+  '-fno-tree-pre',
   # Loops over many rows need many run-time overlap checks.
   '--param=vect-max-version-for-alias-checks=40',
 )

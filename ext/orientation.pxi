@@ -92,57 +92,71 @@ def orientation_field(
     return squares
 
 
+cdef inline void _shifted_products(
+    const float *fixed, const float *moving, const Py_ssize_t *rows, Py_ssize_t n_rows,
+    Py_ssize_t n_shifts, float *out,
+) noexcept nogil:
+    """[shift][half]: sums over 16 columns of some rows, in two halves, for shifts 2 apart."""
+    cdef float sums[7][LANES]
+    cdef const float *a
+    cdef const float *b
+    cdef Py_ssize_t row, s, l
+    for s in range(n_shifts):
+        _fill(sums[s], 0)
+    for row in range(n_rows):
+        a, b = fixed + rows[row], moving + rows[row]
+        for s in range(n_shifts):
+            for l in range(LANES):
+                sums[s][l] += a[l] * b[2 * s + l]
+    for s in range(2 * n_shifts):
+        a = &sums[0][0] + 8 * s
+        out[s] = ((a[0] + a[4]) + (a[2] + a[6])) + ((a[1] + a[5]) + (a[3] + a[7]))
+
+
 def region_agreement(
     const float[:, :, :, ::1] fixed not None,
     const float[:, :, :, ::1] moving not None,
-    Py_ssize_t side,
-    const Py_ssize_t[:, ::1] shifts not None,
     float[:, :, :, ::1] out not None,
 ):
-    """[z][y][x][shift]: the product of two fields over each region of `side`, which is 8 or 16.
+    """[z][y][x][shift]: the product of two fields over each region, at every second shift.
 
-    The fields have a margin of half a region, which the shifts (n, 3) must stay within.
+    In 2-D a region has a side of 16, and there are 7^2 shifts. In 3-D it has a side of 8, of which
+    every second row is used, and there are 5^3. The fields have a margin of half a region.
     """
-    cdef Py_ssize_t first = fixed.shape[1] == 1, margin = side // 2, depth = 1 if first else side
-    cdef Py_ssize_t top = 0 if first else margin, per_vector = 1 if side == LANES else 2
+    cdef bint planar = fixed.shape[1] == 1
+    cdef Py_ssize_t side = 16 if planar else 8, n = 7 if planar else 5, margin = side // 2
+    cdef Py_ssize_t depth = 1 if planar else side, top = 0 if planar else margin
     cdef Py_ssize_t height = (out.shape[1] + 1) * side, width = (out.shape[2] + 1) * side
-    cdef tuple shape = (fixed.shape[0], out.shape[0] * depth + 2 * top, height, width)
-    cdef Py_ssize_t z, y, x, s, channel, i, j, l, shift
-    _require(side * per_vector == LANES and out.shape[2] % per_vector == 0, "regions")
+    cdef tuple shape = (2 if planar else 5, out.shape[0] * depth + 2 * top, height, width)
+    cdef Py_ssize_t n_rows = 0, z, y, x, channel, line, s, shift
+    _require(out.shape[2] * side % LANES == 0, "number of regions")
+    _require(out.shape[3] == n * n * (1 if planar else n), "number of shifts")
     _require_shape(fixed.shape, shape, "fixed")
     _require_shape(moving.shape, shape, "moving")
-    _require_shape(shifts.shape, (out.shape[3], 3), "shifts")
-    for s in range(shifts.shape[0]):
-        _require(abs(shifts[s, 0]) <= top, "shifts")
-        _require(max(abs(shifts[s, 1]), abs(shifts[s, 2])) <= margin, "shifts")
-    cdef float even[LANES]
-    cdef float odd[LANES]
-    cdef float halves[2]
+    cdef Py_ssize_t rows[160]
+    cdef float halves[14]
     cdef const float *a
     cdef const float *b
     with nogil:
+        for channel in range(fixed.shape[0]):
+            for z in range(depth):
+                for y in range(side):
+                    if planar or (z + y) % 2:
+                        rows[n_rows] = ((channel * fixed.shape[1] + z) * height + y) * width
+                        n_rows += 1
         for z in range(out.shape[0]):
             for y in range(out.shape[1]):
-                for x in range(out.shape[2] // per_vector):
-                    for s in range(shifts.shape[0]):
-                        shift = (shifts[s, 0] * height + shifts[s, 1]) * width + shifts[s, 2]
-                        _fill(even, 0)
-                        _fill(odd, 0)
-                        for channel in range(fixed.shape[0]):
-                            for i in range(top + z * depth, top + (z + 1) * depth):
-                                a = &fixed[channel, i, margin + y * side, margin + x * LANES]
-                                b = &moving[channel, i, margin + y * side, margin + x * LANES] + shift
-                                for j in range(side // 2):
-                                    for l in range(LANES):
-                                        even[l] += a[l] * b[l]
-                                        odd[l] += a[width + l] * b[width + l]
-                                    a, b = a + 2 * width, b + 2 * width
-                        for l in range(LANES):
-                            even[l] += odd[l]
-                        for i in range(2):
-                            a = even + 8 * i
-                            halves[i] = ((a[0] + a[4]) + (a[2] + a[6])) + ((a[1] + a[5]) + (a[3] + a[7]))
-                        if per_vector == 1:
-                            out[z, y, x, s] = halves[0] + halves[1]
+                for x in range(out.shape[2] * side // LANES):
+                    a = &fixed[0, top + z * depth, margin + y * side, margin + x * LANES]
+                    b = &moving[0, top + z * depth, margin + y * side, margin + x * LANES]
+                    for line in range(out.shape[3] // n):
+                        shift = 0 if planar else (line // n - n // 2) * height
+                        shift = 2 * ((shift + line % n - n // 2) * width - n // 2)
+                        if planar:
+                            _shifted_products(a, b + shift, rows, n_rows, 7, halves)
+                            for s in range(n):
+                                out[z, y, x, line * n + s] = halves[2 * s] + halves[2 * s + 1]
                         else:
-                            out[z, y, 2 * x, s], out[z, y, 2 * x + 1, s] = halves[0], halves[1]
+                            _shifted_products(a, b + shift, rows, n_rows, 5, halves)
+                            for s in range(2 * n):
+                                out[z, y, 2 * x + s % 2, line * n + s // 2] = halves[s]

@@ -56,10 +56,13 @@ cdef inline void _bilinear(
     cdef float upper[2 * RUN]
     cdef float lower[2 * RUN]
     cdef float top, bottom
+    cdef volatile int32_t *scalar = <int32_t *>offsets  # or gcc emulates a gather, at half the speed
+    cdef const float *corner
     cdef Py_ssize_t i
     for i in range(n):
-        memcpy(upper + 2 * i, plane + offsets[i], 2 * sizeof(float))
-        memcpy(lower + 2 * i, plane + stride + offsets[i], 2 * sizeof(float))
+        corner = plane + scalar[i]
+        memcpy(upper + 2 * i, corner, 2 * sizeof(float))
+        memcpy(lower + 2 * i, corner + stride, 2 * sizeof(float))
     for i in range(n):
         top = upper[2 * i] + fractions[2 * RUN + i] * (upper[2 * i + 1] - upper[2 * i])
         bottom = lower[2 * i] + fractions[2 * RUN + i] * (lower[2 * i + 1] - lower[2 * i])

@@ -1,0 +1,69 @@
+"""Joint registration and fusion of images from different sensors.
+
+>>> import jrf
+>>> from jrf.experiments import displace, landscape
+>>> trial = displace(landscape(), shift=10, degrees=5)
+>>> result = jrf.register(trial.images, transform="rigid")
+>>> result
+<jrf.Result: ok, ok, ok, ok>
+>>> trial.apd(result.map_points) < 0.1
+True
+"""
+
+import pkgutil
+
+# In a checkout this folder hides the installed package, which has the kernels and the plugins.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
+from jrf.errors import AlignmentWarning, InputError, PluginWarning
+from jrf.geometry import Affine
+from jrf.hookspecs import (
+    Family,
+    FusionRule,
+    LearningFamily,
+    Metric,
+    PreparingRule,
+    Transform,
+    TransformModel,
+    hookimpl,
+)
+from jrf.image import Image
+from jrf.io import read, write
+from jrf.linear import LinearModel, LinearTransform
+from jrf.mixture import Mixture
+from jrf.pipeline import fuse, register, score
+from jrf.presets import Method
+from jrf.registration.verdict import Verdict
+from jrf.result import Model, Result
+from jrf.storage import load
+from jrf.threads import Workers
+
+__all__ = [
+    "Affine",
+    "AlignmentWarning",
+    "Family",
+    "FusionRule",
+    "Image",
+    "InputError",
+    "LearningFamily",
+    "LinearModel",
+    "LinearTransform",
+    "Method",
+    "Metric",
+    "Mixture",
+    "Model",
+    "PluginWarning",
+    "PreparingRule",
+    "Result",
+    "Transform",
+    "TransformModel",
+    "Verdict",
+    "Workers",
+    "fuse",
+    "hookimpl",
+    "load",
+    "read",
+    "register",
+    "score",
+    "write",
+]

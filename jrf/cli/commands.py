@@ -1,0 +1,105 @@
+"""``jrf register`` and ``jrf fuse``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+from typer import Argument, Option
+
+import jrf
+from jrf import io, storage
+from jrf.cli import terminal
+
+Files = Annotated[list[Path], Argument(help="PNG, JPEG or TIFF files.", show_default=False)]
+Rule = Annotated[str, Option(help="The fusion rule: default, mean, or a plugin's.")]
+Threads = Annotated[int | None, Option(help="By default, one for each core.", show_default=False)]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
+
+
+def register(
+    files: Files,
+    output: Annotated[Path, Option("--output", "-o", help="The folder to write.")],
+    transform: Annotated[
+        str, Option(help="translation, rigid, similarity, affine, or a plugin's model.")
+    ] = "affine",
+    reference: Annotated[
+        str, Option(help="The file whose grid the output has, or its place in the list from 0.")
+    ] = "0",
+    method: Annotated[str, Option(help="The registration method.")] = "default",
+    mixture: Annotated[
+        str | None, Option(help="student-t or gaussian, in place of the method's family.")
+    ] = None,
+    fusion: Rule = "default",
+    seed: Annotated[int, Option(help="Chooses the windows that are compared.")] = 0,
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Align images, and write them with their fusion and transforms.
+
+    The exit status is 3 if the output was written, but an alignment is doubtful or failed.
+    """
+    with terminal.working() as progress:
+        storage.check_folder(output, overwrite=overwrite)
+        result = jrf.register(
+            files,
+            transform=transform,
+            reference=_place(reference, files),
+            method=method,
+            mixture=mixture,
+            fusion=fusion,
+            seed=seed,
+            threads=threads,
+            progress=lambda stage, done: progress(stage, 0.5 * done),
+        )
+        for stage, name, done in (("Resampling", "aligned", 0.5), ("Fusing", "fused", 0.65)):
+            progress(stage, done)
+            getattr(result, name)
+        progress("Writing", 0.9)
+        result.save(output, overwrite=overwrite)
+    terminal.show_verdicts(result)
+    terminal.finish(result)
+
+
+def fuse(
+    files: Files,
+    output: Annotated[Path, Option("--output", "-o", help="The image file to write.")],
+    rule: Rule = "default",
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Fuse images that are already aligned."""
+    with terminal.working() as progress:
+        check_file(output, overwrite=overwrite)
+        with io.staged([output], protected=files) as (draft,):
+            progress("Fusing", 0.1)
+            fused = jrf.fuse(files, rule=rule, threads=threads)
+            progress("Writing", 0.8)
+            io.encode(_for_format(fused, output.suffix), draft)
+    typer.echo(f"Wrote {terminal.printable(str(output))}")
+
+
+def check_file(file: Path, *, overwrite: bool) -> None:
+    if file.suffix.lower() not in io.SUFFIXES:
+        raise jrf.InputError(f"The name {file} must end in one of {', '.join(io.SUFFIXES)}.")
+    if file.exists() and not overwrite:
+        raise jrf.InputError(f"{file} exists. Choose another name, or pass --overwrite.")
+
+
+def _place(reference: str, files: list[Path]) -> int:
+    for same in (lambda file: file == Path(reference), lambda file: file.name == reference):
+        matches = [index for index, file in enumerate(files) if same(file)]
+        if len(matches) == 1:
+            return matches[0]
+    if not reference.isdecimal():
+        raise jrf.InputError(f"--reference is {reference}, which is not exactly one of the files.")
+    return int(reference)
+
+
+def _for_format(fused: jrf.Image, suffix: str) -> jrf.Image:
+    """A fusion from 0 to 1 goes into a picture format at the greatest depth that it has."""
+    depths = io.PICTURE_DEPTHS.get(suffix.lower())
+    if not depths or fused.dtype.kind != "f":
+        return fused
+    pixels = np.rint(np.nan_to_num(fused.pixels) * (256 ** depths[-1] - 1)).astype(f"u{depths[-1]}")
+    return jrf.Image(pixels, channel_axis=fused.channel_axis, rgb=fused.rgb)

@@ -1,0 +1,147 @@
+"""Scenes with a known alignment, and the means to displace them and to score a result."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jrf import filters, geometry, linear
+from jrf.arrays import Floats, Pixels, Shape
+from jrf.geometry import Affine
+from jrf.resample import warp
+from jrf.threads import SERIAL
+
+__all__ = ["SENSORS", "Trial", "displace", "landscape", "phantom"]
+
+SENSORS = ("visible", "infrared", "thermal", "radar")
+# What each sensor sees of: five kinds of field, water, a road, a roof, and a fire.
+RESPONSES = np.array(
+    [
+        [0.30, 0.55, 0.42, 0.68, 0.22, 0.35, 0.85, 0.95, 0.40],
+        [0.90, 0.45, 0.70, 0.35, 0.80, 0.03, 0.25, 0.55, 0.60],
+        [0.30, 0.55, 0.35, 0.62, 0.25, 0.08, 0.70, 0.45, 1.00],
+        [0.55, 0.25, 0.45, 0.20, 0.70, 0.04, 0.10, 0.95, 0.45],
+    ],
+    np.float32,
+)
+
+
+def landscape(shape: Shape = (384, 512), *, seed: int = 0) -> list[Pixels]:
+    """Fields, a river, roads, roofs and fires from 0 to 1, as each of `SENSORS` sees them.
+
+    The sensors differ in contrast, sharpness and noise. `shape` may have two or three axes.
+    """
+    rng, side = np.random.default_rng(seed), float(np.prod(shape) ** (1 / len(shape)))
+
+    def smooth(size: float) -> Pixels:
+        """Noise of about unit variance, with features of this size."""
+        coarse = rng.standard_normal([int(n / size) + 3 for n in shape], np.float32)
+        out = np.empty(shape, np.float32)
+        warp(coarse, Affine(geometry.scaling([1 / size] * len(shape), 0.5)), out, SERIAL)
+        return out
+
+    ground = np.argmax([smooth(max(side / 12, 6)) for _ in range(5)], 0).astype(np.uint8)
+    ground[np.abs(smooth(side / 3)) < 3 / side + 0.01] = 6
+    ground[np.abs(smooth(side / 1.5)) < 0.06] = 5
+    for kind, count in ((7, 60), (8, 5)):
+        for centre in rng.uniform(0, shape, (count, len(shape))).astype(int):
+            sizes = rng.integers(3, 5 + side // 40, len(shape))
+            ground[tuple(slice(c, c + n) for c, n in zip(centre, sizes, strict=True))] = kind
+    texture, images = (smooth(3) + smooth(9)) * (ground < 5), []
+    for response, blurs, grain in zip(
+        RESPONSES, (1, 1, 3, 1), (0.01, 0.01, 0.01, 0.08), strict=True
+    ):
+        image = response[ground] * (1 + np.float32(0.06) * texture)
+        for _ in range(blurs):
+            image = filters.correlate(image, [[0.2, 0.6, 0.2]] * len(shape))
+        noise = np.float32(grain) * rng.standard_normal(shape, np.float32)
+        images.append((image + noise * (image + np.float32(0.3))).clip(0, 1))
+    return images
+
+
+def phantom(size: int = 256) -> list[Pixels]:
+    """Zhu et al.'s phantom, rebuilt from their description.
+
+    A disc holds four ellipses, and each of four sensors sees two of them.
+    """
+    axis = (np.arange(4 * size) + 0.5) / (2 * size) - 1
+    plane = axis + 1j * axis[:, None]
+    ellipses = []
+    for centre, length, width, angle in (
+        (-0.26 - 0.36j, 0.24, 0.12, 0.5),
+        (0.34 - 0.28j, 0.20, 0.13, -0.9),
+        (0.28 + 0.33j, 0.25, 0.11, -0.4),
+        (-0.33 + 0.30j, 0.19, 0.14, 1.2),
+    ):
+        turned = (plane - centre) * np.exp(-1j * angle)
+        ellipses.append(np.hypot(turned.real / length, turned.imag / width) < 1)
+    levels = (0.9, 0.15, 0.45), (0.25, 0.95, 0.6), (0.75, 0.6, 0.35), (0.4, 0.1, 0.7)
+    sensors = [
+        np.select([ellipses[d], ellipses[(d + 1) % 4], np.abs(plane) < 0.78], levels[d], 0.0)
+        for d in range(4)
+    ]
+    return [each.reshape(size, 4, size, 4).mean((1, 3)).astype(np.float32) for each in sensors]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Displaced images, and for each a matrix from its pixel indices to the scene's."""
+
+    images: list[Pixels]
+    to_scene: list[Floats]
+
+    def errors(self, map_points: Callable[..., Floats]) -> Floats:
+        """The mean error in pixels from each image to each other, of a ``result.map_points``."""
+        points, errors = geometry.lattice(self.images[0].shape), np.zeros((len(self.images),) * 2)
+        for source, target in permutations(range(len(self.images)), 2):
+            truth = geometry.apply(
+                np.linalg.solve(self.to_scene[target], self.to_scene[source]), points
+            )
+            found = map_points(points, source=source, target=target)
+            errors[source, target] = np.linalg.norm(found - truth, axis=1).mean()
+        return np.nan_to_num(errors, nan=np.inf)
+
+    def apd(self, map_points: Callable[..., Floats]) -> float:
+        """The average pixel displacement, over all ordered pairs of images."""
+        count = len(self.images)
+        return float(self.errors(map_points).sum() / (count * (count - 1)))
+
+
+def displace(
+    images: Sequence[ArrayLike],
+    *,
+    shift: float = 10,
+    degrees: float = 10,
+    scale: float = 0,
+    shear: float = 0,
+    crop: bool = True,
+    seed: int = 0,
+) -> Trial:
+    """Move each of some aligned images about its centre, by amounts uniform within these limits.
+
+    With `crop`, only the middle is kept, where every pixel is real. Otherwise the borders repeat.
+    """
+    from scipy import linalg, ndimage  # an independent resampler keeps an experiment fair
+
+    rng, shape = np.random.default_rng(seed), np.array(np.shape(images[0]))
+    ones, turns = np.ones(len(shape)), linear.generators("turn", len(shape))
+    moves = []
+    for _ in images:
+        angles = np.radians(rng.uniform(-degrees, degrees, len(turns)))
+        stretch = geometry.scaling(1 + rng.uniform(-scale, scale, len(shape)))
+        stretch[-2, -3] = rng.uniform(-shear, shear)
+        centre = geometry.scaling(ones, (shape - 1) / 2 + rng.uniform(-shift, shift, len(shape)))
+        moves.append(centre @ linalg.expm(np.tensordot(angles, turns, 1)) @ stretch)
+    for share in np.arange(1, 0.1, -0.01):
+        kept = tuple(int(n) for n in shape * share)
+        to_scene = [move @ geometry.scaling(ones, (1 - np.array(kept)) / 2) for move in moves]
+        reached = np.concatenate([geometry.apply(m, geometry.corners(kept)) for m in to_scene])
+        if not crop or ((reached >= 0) & (reached <= shape - 1)).all():
+            break
+    moved = [
+        ndimage.affine_transform(np.asarray(image, np.float32), m, 0, kept, mode="nearest")
+        for image, m in zip(images, to_scene, strict=True)
+    ]
+    return Trial(moved, to_scene)

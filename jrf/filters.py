@@ -1,0 +1,125 @@
+"""Whole-image filters on working pixels, in 2-D and 3-D. Borders are mirrored."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jrf import kernels
+from jrf.arrays import Array, Pixels
+from jrf.threads import SERIAL, Workers
+
+BINOMIAL = np.array([1, 4, 6, 4, 1], np.float32) / 16
+UNCHANGED = np.ones(1, np.float32)
+SAMPLE_SIZE = 4096
+GOLDEN = (5**0.5 - 1) / 2
+
+
+def volume(image: Array) -> Array:
+    """The kernels' view of an image: a plane is a volume of depth 1."""
+    return image if image.ndim == 3 else image[None]
+
+
+def volumes(stack: Array) -> Array:
+    """`volume` for each image along the first axis."""
+    return stack if stack.ndim == 4 else stack[:, None]
+
+
+def correlate(
+    image: Pixels,
+    taps: Sequence[ArrayLike],
+    workers: Workers = SERIAL,
+    *,
+    steps: Sequence[int] = (1, 1, 1),
+    margin: int = 0,
+    least_known: float | None = None,
+) -> Pixels:
+    """Filter each axis with an odd number of taps, and keep every first or second pixel.
+
+    The result starts `margin` pixels outside the image, and ends as far beyond it. With
+    `least_known`, it is the weighted mean of the known pixels, and NaN unless they have more than
+    that share of the weight.
+    """
+    taps = [np.asarray(each, np.float32) for each in taps]
+    steps, least = steps[: image.ndim], -1 if least_known is None else least_known
+    shape = [(n - 1) // step + 1 + 2 * margin for n, step in zip(image.shape, steps, strict=True)]
+    planes = np.empty((len(volume(image)), *shape[-2:]), np.float32)
+    arguments = (*taps[-2:], *steps[-2:], margin, margin, least, planes)
+    workers.share(kernels.filter_planes, volume(image), *arguments, size=image.size)
+    if image.ndim == 2:
+        return planes.reshape(shape)
+    # Along the depth, the volume is one plane whose rows are its slices.
+    out = np.empty(shape, np.float32)
+    arguments = (taps[0], UNCHANGED, steps[0], 1, margin, 0, least, out.reshape(1, len(out), -1))
+    rows = planes.reshape(1, len(planes), -1)
+    workers.share(kernels.filter_planes, rows, *arguments, size=planes.size)
+    return out
+
+
+def reduce(
+    image: Pixels,
+    workers: Workers = SERIAL,
+    *,
+    steps: Sequence[int] = (2, 2, 2),
+    least_known: float | None = None,
+) -> Pixels:
+    """The pyramid's next level, whose pixel i lies on the image's pixel ``steps * i``."""
+    taps = [BINOMIAL if step == 2 else UNCHANGED for step in steps[: image.ndim]]
+    return correlate(image, taps, workers, steps=steps, least_known=least_known)
+
+
+def add_expanded(
+    coarse: Pixels, fine: Pixels, bounds: tuple[float, float], workers: Workers = SERIAL
+) -> Pixels:
+    """Interpolate a pyramid level, and add it to `fine` in place, within `bounds`."""
+    workers.share(kernels.add_expanded, volume(coarse), *bounds, volume(fine), size=fine.size)
+    return fine
+
+
+def is_complete(image: Pixels) -> bool:
+    """Whether every pixel is finite."""
+    return kernels.all_finite(image.reshape(-1))
+
+
+def inpaint(image: Pixels, workers: Workers = SERIAL) -> None:
+    """Put a smooth continuation of the image in place of its missing pixels."""
+    if is_complete(image):
+        return
+    if image.size == 1:
+        image[...] = 0
+        return
+    coarse = reduce(image, workers, least_known=0)
+    inpaint(coarse, workers)
+    workers.share(kernels.fill_expanded, volume(coarse), volume(image), size=image.size)
+
+
+def robust_range(image: Pixels, tail: float, size: int = SAMPLE_SIZE) -> tuple[float, float]:
+    """The values that cut off about a share `tail` at each end, by a sample of `size` pixels.
+
+    Hot pixels cannot more than triple the range, however many there are beyond the tail. The two
+    values are equal only if the image is constant, and NaN only if all of it is missing.
+    """
+    flat = image.ravel()
+    before, here, after = flat[:-2], flat[1:-1], flat[2:]
+    if here.size > size:
+        # Multiples of the golden ratio spread evenly, and fall in step with no row length.
+        turns = np.arange(size) * GOLDEN
+        places = ((turns - np.floor(turns)) * here.size).astype(np.intp)
+        before, here, after = before[places], here[places], after[places]
+    low, high = _quantiles(here, tail)
+    if not low < high:
+        known = np.isfinite(image)
+        return _quantiles(image if known.all() else image[known], 0)
+    medians = np.maximum(np.minimum(before, after), np.minimum(np.maximum(before, after), here))
+    core_low, core_high = _quantiles(medians, tail)
+    if not core_low < core_high:
+        return low, high
+    return max(low, 2 * core_low - core_high), min(high, 2 * core_high - core_low)
+
+
+def _quantiles(values: Pixels, tail: float) -> tuple[float, float]:
+    if tail:
+        values = np.sort(values[np.isfinite(values)])
+        cut = int(tail * values.size)
+        values = values[[cut, -1 - cut]] if values.size >= 64 else values[:0]
+    return (float(values.min()), float(values.max())) if values.size else (np.nan, np.nan)

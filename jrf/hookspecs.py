@@ -1,0 +1,133 @@
+"""The whole plugin contract: one hook and one protocol for each kind of component.
+
+A plugin is a module named by an entry point in the group ``jrf``. Each hook that it implements
+returns a mapping from names to factories, which jrf calls without arguments. Components are
+immutable, and may be called from several threads at once.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, runtime_checkable
+
+import pluggy
+
+from jrf.arrays import Floats, Pixels, Shape
+from jrf.threads import Workers
+
+hookspec = pluggy.HookspecMarker("jrf")
+hookimpl = pluggy.HookimplMarker("jrf")
+
+
+@runtime_checkable
+class Family(Protocol):
+    """An elliptical distribution, as a function of the squared Mahalanobis distance.
+
+    Each component of a mixture has one shape parameter, such as the degrees of freedom.
+    """
+
+    def start(self, n_components: int) -> Floats:
+        """The first shape parameters, (n_components,)."""
+
+    def evaluate(self, distance2: Pixels, dof: Floats, ndim: int) -> tuple[Pixels, Pixels]:
+        """The log density for a unit scale matrix, and the latent weight.
+
+        `distance2` is (blocks, n_components, samples), and so is each of the two new arrays. The
+        weight is -2 times the slope of the log density in `distance2`.
+        """
+
+
+@runtime_checkable
+class LearningFamily(Family, Protocol):
+    """A family whose shape parameters EM can update."""
+
+    def statistic(self, distance2: Pixels, dof: Floats, ndim: int) -> Pixels:
+        """A value for each sample and component, shaped like `distance2`."""
+
+    def update(self, dof: Floats, means: Floats, ndim: int) -> Floats:
+        """New shape parameters, from the statistic's responsibility-weighted mean."""
+
+
+@runtime_checkable
+class Transform(Protocol):
+    """A map from the group's common frame, in pixels, to one image's world coordinates.
+
+    It may also have ``inverse``, a function of points; otherwise jrf uses Newton's method. If it
+    is affine it should have ``matrix``, (ndim + 1, ndim + 1), which makes resampling faster.
+    """
+
+    def __call__(self, points: Floats) -> Floats:
+        """Map points (n, ndim)."""
+
+    def jacobian(self, points: Floats) -> Floats:
+        """(n, ndim, n_parameters): how far each parameter of a step moves the points in the frame.
+
+        ``self.stepped(step)(points)`` is close to ``self(points + self.jacobian(points) @ step)``.
+        jrf asks one image's transform, and uses the answer for all.
+        """
+
+    def stepped(self, step: Floats) -> "Transform":
+        """The transform after a small step, (n_parameters,)."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `TransformModel.from_dict` needs, in types that JSON has."""
+
+
+@runtime_checkable
+class TransformModel(Protocol):
+    """A family of transforms."""
+
+    def start(self, matrix: Floats, shape: Shape) -> Transform:
+        """The transform equal to an affine matrix, for a frame of `shape` pixels."""
+
+    def from_dict(self, stored: Mapping[str, Any]) -> Transform:
+        """The transform that gave this dictionary."""
+
+
+@runtime_checkable
+class FusionRule(Protocol):
+    """A way to make one image of several that are aligned."""
+
+    def fuse(self, sources: Pixels, workers: Workers) -> Pixels:
+        """Fuse sources (n_sources, *shape), which it may overwrite. The scale is 0 to 255.
+
+        NaN is missing. Where all sources are missing, the value returned is not used.
+        """
+
+
+@runtime_checkable
+class PreparingRule(FusionRule, Protocol):
+    """A rule that needs each source on its own grid first, to remove noise that warping smears."""
+
+    def prepare(self, source: Pixels, workers: Workers) -> Pixels:
+        """A cleaned copy of the source, or the source itself."""
+
+
+@runtime_checkable
+class Metric(Protocol):
+    """A measure of a fused image's quality."""
+
+    def score(self, sources: Pixels, fused: Pixels, workers: Workers) -> float:
+        """Sources are (n_sources, *shape). All are on a scale of 0 to 255, with NaN missing."""
+
+
+@hookspec
+def jrf_mixture_families() -> Mapping[str, Callable[..., Family]]:
+    """Mixture families by name."""
+    raise NotImplementedError
+
+
+@hookspec
+def jrf_transform_models() -> Mapping[str, Callable[..., TransformModel]]:
+    """Transform models by name."""
+    raise NotImplementedError
+
+
+@hookspec
+def jrf_fusion_rules() -> Mapping[str, Callable[..., FusionRule]]:
+    """Fusion rules by name."""
+    raise NotImplementedError
+
+
+@hookspec
+def jrf_metrics() -> Mapping[str, Callable[..., Metric]]:
+    """Quality metrics by name."""
+    raise NotImplementedError

@@ -1,0 +1,124 @@
+"""Checks at the public boundary. Every error names the image that it is about."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jrf import geometry, io
+from jrf.arrays import Floats
+from jrf.errors import InputError
+from jrf.image import Image, checked_affine
+from jrf.threads import Workers
+
+ImageLike = Image | ArrayLike | str | os.PathLike[str]
+
+
+def label(index: int, image: Image | None = None, argument: str = "images") -> str:
+    return f"{argument}[{index}]" + (f" ({image.name})" if image is not None and image.name else "")
+
+
+@contextmanager
+def naming(subject: str) -> Iterator[None]:
+    """Say what an input error is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from error.__cause__
+
+
+def as_image(given: ImageLike, subject: str) -> Image:
+    if isinstance(given, Image):
+        return given
+    if isinstance(given, str | os.PathLike):
+        return io.read(given)
+    with naming(subject):
+        return Image(given)
+
+
+def as_group(
+    given: Iterable[ImageLike], workers: Workers, *, argument: str = "images", fewest: int = 2
+) -> list[Image]:
+    """At least `fewest` images, all 2-D or all 3-D."""
+    if isinstance(given, str | bytes | os.PathLike | Image) or not isinstance(given, Iterable):
+        raise InputError(f"{argument} must be a list of images, not one {type(given).__name__}.")
+    if isinstance(given, np.ndarray) and (given.ndim < 3 or given.shape[2:] in ((3,), (4,))):
+        raise InputError(f"{argument} must be a list of images, not one of shape {given.shape}.")
+    items = list(given)
+    if len(items) < fewest:
+        raise InputError(f"At least {fewest} {argument} are needed, and there are {len(items)}.")
+
+    def convert(index: int) -> Image:
+        return as_image(items[index], label(index, argument=argument))
+
+    indices = range(len(items))
+    on_disk = any(isinstance(item, str | os.PathLike) for item in items)
+    images = workers.map(convert, indices) if on_disk else [convert(index) for index in indices]
+    for index, image in enumerate(images):
+        if image.ndim != images[0].ndim:
+            raise InputError(
+                f"{label(index, image, argument)} is {image.ndim}-D, but "
+                f"{label(0, images[0], argument)} is {images[0].ndim}-D. If an axis holds "
+                "channels, say which with jrf.Image(array, channel_axis=...)."
+            )
+    return images
+
+
+def require_one_grid(images: Sequence[Image], names: Sequence[str]) -> None:
+    for image, name in zip(images, names, strict=True):
+        if image.shape != images[0].shape:
+            raise InputError(
+                f"{name} has the shape {image.shape}, but {names[0]} has {images[0].shape}. "
+                "Register the images first."
+            )
+
+
+def index_into(value: Any, count: int, argument: str) -> int:
+    if not isinstance(value, Integral) or not -count <= int(value) < count:
+        raise InputError(f"{argument} is {value!r}. Give an index from 0 to {count - 1}.")
+    return int(value) % count
+
+
+def with_masks(images: Sequence[Image], masks: Iterable[ImageLike | None] | None) -> list[Image]:
+    """The images, with only what their masks keep. A mask may be None."""
+    masked = list(images)
+    for index, mask in enumerate(() if masks is None else _one_each(masks, images, "masks")):
+        if mask is not None:
+            image, subject = images[index], label(index, images[index], "masks")
+            keep = as_image(mask, subject).grey() > 0
+            if keep.shape != image.shape:
+                raise InputError(f"{subject} has the shape {keep.shape}, not {image.shape}.")
+            masked[index] = Image(
+                image.pixels,
+                affine=image.affine,
+                channel_axis=image.channel_axis,
+                rgb=image.rgb,
+                mask=keep if image.mask is None else keep & image.mask,
+                name=image.name,
+            )
+    return masked
+
+
+def as_poses(images: Sequence[Image], initial: Iterable[Any] | None) -> list[Floats]:
+    """For each image, a matrix from common coordinates into its world. None is the identity."""
+    poses = [np.eye(images[0].ndim + 1)] * len(images)
+    for index, start in enumerate(() if initial is None else _one_each(initial, images, "initial")):
+        if start is not None:
+            image = images[index]
+            with naming(label(index, image, "initial")):
+                matrix = geometry.linearise(start, image.shape) if callable(start) else start
+                poses[index] = checked_affine(matrix, image.ndim)
+    return poses
+
+
+def _one_each(values: Iterable[Any], images: Sequence[Image], argument: str) -> list[Any]:
+    items = list(values) if isinstance(values, Iterable) else [values]
+    if len(items) != len(images):
+        raise InputError(
+            f"{argument} needs one entry for each of {len(images)} images, not {len(items)}."
+        )
+    return items

@@ -1,0 +1,9 @@
+"""The compiled loops, at the vector level chosen on import. ``kernels.pyi`` lists them."""
+
+from jrf import simd
+
+LEVEL = simd.chosen()
+LANES = 16
+SPLINE_MARGIN = 2
+
+globals().update({k: v for k, v in vars(simd.load(LEVEL)).items() if not k.startswith("_")})

@@ -1,0 +1,153 @@
+"""The runner: prepare, register, judge, fuse and score, with components from the registry."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from jrf import hookspecs, inputs, registry
+from jrf.errors import AlignmentWarning
+from jrf.fusion import fuse_images, grey_levels
+from jrf.hookspecs import Family, FusionRule, Metric, TransformModel
+from jrf.image import Image
+from jrf.inputs import ImageLike
+from jrf.presets import Method, method_of
+from jrf.registration.align import align
+from jrf.registration.group import Group
+from jrf.registration.pyramid import build_pyramids
+from jrf.registration.verdict import judge
+from jrf.result import Grid, Model, Result, Settings
+from jrf.threads import Workers
+
+Progress = Callable[[str, float], None]
+
+
+def register(
+    images: Iterable[ImageLike],
+    *,
+    transform: str | TransformModel = "affine",
+    reference: int = 0,
+    method: str | Method = "default",
+    mixture: str | Family | None = None,
+    fusion: str | FusionRule = "default",
+    masks: Iterable[ImageLike | None] | None = None,
+    initial: Iterable[Any] | None = None,
+    channel: int | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Align a group of images of one scene, all at once.
+
+    Parameters
+    ----------
+    images
+        Two or more arrays, paths or `Image` objects, all 2-D or all 3-D. They are not copied, so
+        leave them unchanged until the result's `aligned` and `fused` have been computed.
+    transform
+        "translation", "rigid", "similarity", "affine", or a plugin's model.
+    reference
+        The image whose grid the outputs have. It has no special weight in the estimate.
+    method
+        The registration method's name or settings.
+    mixture
+        The mixture family, in place of the method's.
+    fusion
+        The rule that makes ``result.fused``.
+    masks
+        For each image, None or what is true where it may be used to register.
+    initial
+        For each image, None or a matrix or transform from any common coordinates into its world.
+    channel
+        The channel to register by, in images that have several. By default, the luminance of RGB
+        and the mean of other channels.
+    seed
+        Chooses the windows. The same seed gives the same bits.
+    threads
+        By default, one for each core.
+    progress
+        Called with the name of a stage and the share of the work that is done.
+
+    Warns
+    -----
+    AlignmentWarning
+        For each image whose verdict is not ok.
+    """
+    report = progress or (lambda stage, done: None)
+    chosen = method_of(method)
+    settings = Settings(transform, chosen, mixture or chosen.mixture, fusion, channel, seed)
+    model = registry.get(hookspecs.jrf_transform_models, transform)
+    family = registry.get(hookspecs.jrf_mixture_families, settings.mixture)
+    registry.get(hookspecs.jrf_fusion_rules, fusion)
+    with Workers(threads) as workers:
+        report("Reading", 0.0)
+        group = inputs.as_group(images, workers)
+        reference = inputs.index_into(reference, len(group), "reference")
+        poses = inputs.as_poses(group, initial)
+        pyramids = build_pyramids(inputs.with_masks(group, masks), channel, workers)
+        run = chosen.plan(family, group[0].ndim, np.random.default_rng(seed), workers)
+        found = align(Group.place(pyramids, poses, model), run, report)
+        verdicts = judge(found.survey, found.errors, reference)
+    report("Registered", 1.0)
+    for index, verdict in enumerate(verdicts):
+        if verdict.status != "ok":
+            name = inputs.label(index, group[index])
+            warnings.warn(f"{name}: {verdict.status}. {verdict.reason}", AlignmentWarning, 2)
+    return Result(
+        grids=tuple(Grid(image.shape, image.affine, image.name) for image in group),
+        from_frame=found.group.transforms,
+        reference=reference,
+        verdicts=tuple(verdicts),
+        model=Model.of(found.terms, found.members),
+        settings=settings,
+        images=tuple(group),
+        threads=threads,
+    )
+
+
+def fuse(
+    images: Iterable[ImageLike], *, rule: str | FusionRule = "default", threads: int | None = None
+) -> Image:
+    """Fuse two or more images that are already aligned, and have one shape.
+
+    If all are ``uint8``, they are fused as they are, into ``uint8``. Otherwise each is stretched
+    by a robust range, and the result is ``float32`` from 0 to 1. RGB sources keep their colours.
+    """
+    chosen = registry.get(hookspecs.jrf_fusion_rules, rule)
+    with Workers(threads) as workers:
+        group = inputs.as_group(images, workers)
+        inputs.require_one_grid(group, [inputs.label(*each) for each in enumerate(group)])
+        maps = [None] * len(group)
+        return fuse_images(group, maps, group[0].shape, group[0].affine, chosen, workers)
+
+
+def score(
+    sources: Iterable[ImageLike],
+    fused: ImageLike,
+    *,
+    metrics: Iterable[str | Metric] = ("qabf",),
+    threads: int | None = None,
+) -> dict[str, float]:
+    """Measure a fused image against its aligned sources, by each metric.
+
+    ``uint8`` is taken as it is, and anything else is stretched to 0-255 as `fuse` does.
+    """
+    chosen = {
+        each if isinstance(each, str) else type(each).__name__: registry.get(
+            hookspecs.jrf_metrics, each
+        )
+        for each in ([metrics] if isinstance(metrics, str) else metrics)
+    }
+    with Workers(threads) as workers:
+        group = inputs.as_group(sources, workers, argument="sources", fewest=1)
+        names = [inputs.label(index, image, "sources") for index, image in enumerate(group)]
+        group.append(inputs.as_image(fused, "fused"))
+        inputs.require_one_grid(group, [*names, "fused"])
+        levels = np.empty((len(group), *group[0].shape), np.float32)
+        for image, name, out in zip(group, [*names, "fused"], levels, strict=True):
+            with inputs.naming(name):
+                grey_levels(image, stretch=image.dtype != np.uint8, out=out)
+        return {
+            name: float(m.score(levels[:-1], levels[-1], workers)) for name, m in chosen.items()
+        }

@@ -1,0 +1,1 @@
+"""The registration engine, for 2-D and 3-D and every transform model."""

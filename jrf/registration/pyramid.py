@@ -1,0 +1,124 @@
+"""An image at every resolution. The engine reads pixels through this alone."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from jrf import filters, geometry, kernels
+from jrf.arrays import Floats, Pixels, Shape
+from jrf.errors import InputError
+from jrf.image import ALL_MISSING, Image
+from jrf.impulses import Impulses
+from jrf.inputs import label, naming
+from jrf.threads import Workers
+
+TAIL = 0.005  # the share of values at each end that does not set the range
+IMPULSE_SAMPLE = 16_384
+FEWEST_IMPULSES = 0.5  # in that sample, for them to be removed
+SHORTEST_HALVED = 20
+SHORTEST_SIDE = {2: 16, 3: 8}
+
+
+@dataclass(frozen=True)
+class Level:
+    pixels: Pixels
+    from_world: Floats
+    sampler: kernels.Level
+
+
+@dataclass(frozen=True)
+class Pyramid:
+    """Levels whose spacing doubles from one to the next.
+
+    The first is the image itself, neither copied nor smoothed: windows are smoothed as they are
+    sampled. An axis with thick pixels is halved only once the others have caught up with it.
+    """
+
+    shape: Shape
+    affine: Floats
+    finest: float  # the shortest side of a pixel, in world units
+    gain: float  # scales the values to a range of about 1
+    levels: tuple[Level, ...]
+
+    @classmethod
+    def build(cls, pixels: Pixels, affine: Floats, workers: Workers) -> Self:
+        pixels, low, high = _without_impulses(pixels, workers)
+        gain, sizes = 1 / (high - low), geometry.spacings(affine)
+        finest, from_world = float(sizes.min()), np.linalg.inv(affine)
+        arrays, matrices, complete = [pixels], [from_world], True
+        while max(arrays[-1].shape) >= SHORTEST_HALVED:
+            reach = finest * 2 ** (len(arrays) - 0.5)
+            steps = [
+                1 + (size <= reach and length >= SHORTEST_HALVED)
+                for size, length in zip(sizes.tolist(), arrays[-1].shape, strict=True)
+            ]
+            if complete:
+                level = filters.reduce(arrays[-1], workers, steps=steps)
+                complete = len(arrays) > 1 or filters.is_complete(level)
+            if not complete:
+                level = filters.reduce(arrays[-1], workers, steps=steps, least_known=0.5)
+            arrays.append(level)
+            matrices.append(matrices[-1] / np.array([*steps, 1])[:, None])
+            sizes = sizes * steps
+        if not complete:
+            arrays[0] = _without_pinholes(pixels, workers)
+        levels = tuple(
+            Level(array, matrix, kernels.Level(filters.volume(array), matrix, low, gain))
+            for array, matrix in zip(arrays, matrices, strict=True)
+        )
+        return cls(pixels.shape, affine, finest, gain, levels)
+
+    def level(self, spacing: float) -> Level:
+        """The level that suits samples this far apart, in world units."""
+        index = round(math.log2(max(spacing / self.finest, 1)))
+        return self.levels[min(index, len(self.levels) - 1)]
+
+    def read(self, to_world: Floats, shape: Shape, spacing: float) -> Pixels:
+        """The values on a grid, times `gain`; NaN outside. `spacing` chooses the level."""
+        level, out = self.level(spacing), np.empty(shape, np.float32)
+        source, matrix = filters.volume(level.pixels), level.from_world @ to_world
+        kernels.warp(source, matrix, False, 0, filters.volume(out), 0, 1)
+        with np.errstate(over="ignore"):
+            out *= np.float32(self.gain)
+        return out
+
+
+def build_pyramids(images: Sequence[Image], channel: int | None, workers: Workers) -> list[Pyramid]:
+    """Each image's pyramid. `channel` applies to those that have several."""
+
+    def build(index: int) -> Pyramid:
+        image = images[index]
+        own, shortest = channel if image.n_channels > 1 else None, SHORTEST_SIDE[image.ndim]
+        with naming(label(index, image)):
+            if min(image.shape) < shortest:
+                raise InputError(
+                    f"The shape {image.shape} is too small to register. "
+                    f"Each axis needs at least {shortest} pixels."
+                )
+            if own is not None and own >= image.n_channels:
+                raise InputError(f"channel is {own}, but it has only 0 to {image.n_channels - 1}.")
+            return Pyramid.build(image.grey(own, offset=image.pedestal(own)), image.affine, workers)
+
+    return workers.map(build, range(len(images)))
+
+
+def _without_impulses(pixels: Pixels, workers: Workers) -> tuple[Pixels, float, float]:
+    """The pixels, and their range. Even a few hot pixels can capture an alignment."""
+    low, high = filters.robust_range(pixels, TAIL)
+    if math.isnan(low):
+        raise InputError(ALL_MISSING)
+    if high - low > 1e-35:
+        impulses = Impulses.fit(pixels, low, high, IMPULSE_SAMPLE)
+        if (impulses.saturated + impulses.uniform) * IMPULSE_SAMPLE > FEWEST_IMPULSES:
+            pixels = impulses.remove(pixels, workers)
+    return pixels, low, high if high - low > 1e-35 else low + max(1, abs(low))
+
+
+def _without_pinholes(pixels: Pixels, workers: Workers) -> Pixels:
+    """Fill missing pixels that have mostly known neighbours, or each would void whole windows."""
+    filled = filters.correlate(pixels, [filters.BINOMIAL] * pixels.ndim, workers, least_known=0.45)
+    np.copyto(filled, pixels, where=np.isfinite(pixels))
+    return filled

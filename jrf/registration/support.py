@@ -1,0 +1,138 @@
+"""Whether two placed images show the same thing, judged by the directions of their edges."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jrf import filters, geometry, kernels
+from jrf.arrays import Pixels, Shape
+from jrf.registration.group import Group
+
+# By dimension, in samples.
+GRID_SIDE = {2: 160, 3: 40}
+REGION_SIDE = {2: 16, 3: 8}
+N_SHIFTS = {2: 7**2, 3: 5**3}
+MEAN_SIDE = {2: 15, 3: 7}  # of the window whose mean direction is removed
+
+SOME = 6.0  # support, in standard deviations of chance
+FIRM = {2: 8.0, 3: 16.0}
+MOST_DISSENT = 0.25
+MOST_PARTNERS = 4
+MOST_SETS = 6  # that an image is compared with, so that many strangers cost linear time
+NEGLIGIBLE = 0.5  # samples
+
+Partners = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Support:
+    strength: float  # the agreement at the estimate, in standard deviations of chance
+    dissent: float  # the share of decided regions whose agreement peaks elsewhere
+
+    @property
+    def some(self) -> bool:
+        return self.strength > SOME
+
+    @property
+    def agreed(self) -> bool:
+        return self.some and self.dissent < MOST_DISSENT
+
+
+class Survey:
+    """The support among a group's images, measured as it is asked for."""
+
+    def __init__(self, group: Group) -> None:
+        self.group = group
+        self.spacing = group.spacing_for(GRID_SIDE[group.ndim])
+        steps, side = group.steps(self.spacing), REGION_SIDE[group.ndim]
+        lengths = (np.array(group.shape) - 1) / steps
+        self._to_frame = geometry.scaling(steps)
+        self._shape = tuple(int(length) + 1 for length in lengths)
+        self._regions = [math.ceil(length / side) for length in self._shape]
+        self._regions[-1] += self._regions[-1] % (kernels.LANES // side)
+        self._fields: dict[int, Pixels] = {}
+        self._known: dict[frozenset[tuple[int, ...]], Support] = {}
+
+    def between(self, image: int, partners: Partners) -> Support:
+        """The support of one image by the mean edge directions of others."""
+        key = frozenset([(image,), partners])
+        if key not in self._known:
+            fields = [self._field(index) for index in partners]
+            self._known[key] = self._compare(sum(fields[1:], fields[0]), self._field(image))
+        return self._known[key]
+
+    def sets(self, accept: Callable[[int, Partners, Support], bool]) -> list[list[int]]:
+        """The sets of images that chains of accepted support join, largest first."""
+        sets: list[list[int]] = []
+        # The second sweep lets an image try the sets that grew after its turn.
+        for image in [*range(len(self.group))] * 2:
+            own = next((members for members in sets if image in members), [image])
+            others = sorted((members for members in sets if members is not own), key=len)
+            for members in others[::-1][:MOST_SETS]:
+                choices = _partners(image, members)
+                if any(accept(image, each, self.between(image, each)) for each in choices):
+                    others.remove(members)
+                    own = sorted(own + members)
+            sets = [*others, own]
+        return sorted(sets, key=lambda members: (-len(members), members))
+
+    def holds_for(self, moved: Group) -> bool:
+        """Whether the same images, moved in the same frame, would be supported as before."""
+        points = geometry.lattice(moved.shape)
+        changes = np.linalg.solve(self.group.matrices, moved.matrices)
+        shifts = (changes[:, :-1, :-1] @ points.T + changes[:, :-1, -1:]) - points.T
+        return bool(np.abs(shifts - shifts.mean(0)).max() < NEGLIGIBLE * self.spacing)
+
+    def _field(self, index: int) -> Pixels:
+        if index not in self._fields:
+            group, side = self.group, REGION_SIDE[self.group.ndim]
+            to_world = group.matrices[index] @ self._to_frame
+            spacing = self.spacing * group.scales[index]
+            values = group.pyramids[index].read(to_world, self._shape, spacing)
+            padded = tuple((count + 1) * side for count in self._regions)
+            self._fields[index] = orientation(values, padded, side // 2)[0]
+        return self._fields[index]
+
+    def _compare(self, fixed: Pixels, moving: Pixels) -> Support:
+        """Each region is correlated over small shifts. The other shifts tell what chance gives."""
+        ndim, n_shifts = self.group.ndim, N_SHIFTS[self.group.ndim]
+        surfaces = np.empty((*self._regions, n_shifts), np.float32)
+        out = surfaces if ndim == 3 else surfaces[None]
+        kernels.region_agreement(filters.volumes(fixed), filters.volumes(moving), out)
+        surfaces = surfaces.reshape(-1, n_shifts)
+        here, best = surfaces[:, n_shifts // 2], surfaces.max(1)
+        variances = np.maximum((surfaces * surfaces).sum(1) - PEAK * best * best, 0) / (
+            n_shifts - PEAK
+        )
+        strength = float(here.sum()) / (math.sqrt(variances.sum()) + 1e-9)
+        chance = np.sqrt(variances)
+        chance = np.hypot(chance, 0.2 * chance.sum() / len(chance))  # empty regions get no vote
+        agree = np.count_nonzero((here > 2 * chance) & (here > best / 2))
+        elsewhere = np.count_nonzero((best > 4 * chance) & (here < best / 2))
+        return Support(strength, float(elsewhere / (agree + elsewhere + 1)))
+
+
+PEAK = 0.4
+
+
+def nearest(image: int, members: Sequence[int]) -> Partners:
+    """A few members to stand for a set. Neighbours in the list are usually the most alike."""
+    return tuple(sorted(members, key=lambda index: abs(index - image))[:MOST_PARTNERS])
+
+
+def _partners(image: int, members: Sequence[int]) -> list[Partners]:
+    """The nearest member; then several, whose mean has less noise; then each of those alone."""
+    near = nearest(image, members)
+    return [near] if len(near) == 1 else [near[:1], near, *((index,) for index in near[1:])]
+
+
+def orientation(values: Pixels, padded: Shape, margin: int = 0) -> tuple[Pixels, float]:
+    """An image's edge directions, (2 or 5, *padded) with zeros around them, and their energy."""
+    ndim = values.ndim
+    field = np.zeros((2 if ndim == 2 else 5, *padded), np.float32)
+    energy = kernels.orientation_field(
+        filters.volume(values), MEAN_SIDE[ndim], margin, filters.volumes(field)
+    )
+    return field, energy

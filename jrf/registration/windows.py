@@ -1,0 +1,120 @@
+"""The small windows in which images are compared."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from jrf import kernels
+from jrf.arrays import Floats, Pixels
+from jrf.hookspecs import Transform
+from jrf.registration.group import Group
+
+POW = 1
+LANES = kernels.LANES
+BLOCKS_PER_BATCH = 16  # a batch fits the cache, and is one thread's task
+CANDIDATES_PER_WINDOW = 6
+STRONGEST_EDGE = 1.0  # of the image's range; a stronger one draws no more windows
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Every image's view of some windows. The last axis is 16 windows, and the first the blocks.
+
+    A window that is not wholly inside an image is flat there, and 0 in `valid`.
+    """
+
+    values: Pixels  # (blocks, image, pixel, 16)
+    gradients: Pixels  # (blocks, image, axis, pixel, 16), per sample
+    valid: Pixels  # (blocks, image, 16)
+    jacobian: Pixels  # (blocks, 1 + window axis, axis, parameter, 16), in samples
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Windows that stay put in the frame while the images move. Each batch covers all of it."""
+
+    anchors: Floats  # all centres, then the points one sample further along each axis
+    jacobian: Pixels
+    samplers: Sequence[kernels.Level]
+    spacing: float
+    side: int
+    batches: Sequence[slice]  # of blocks
+
+    @classmethod
+    def draw(
+        cls, group: Group, spacing: float, side: int, count: int, rng: np.random.Generator
+    ) -> Self:
+        """About `count` windows of `side` samples, in proportion to the group's edge strength."""
+        n_batches = math.ceil(count / (LANES * BLOCKS_PER_BATCH))
+        n_blocks = math.ceil(count / (LANES * n_batches))
+        count, ndim, steps = n_batches * n_blocks * LANES, group.ndim, group.steps(spacing)
+        samplers = [level.sampler for level in group.levels(spacing)]
+        candidates = _candidates(group, steps * (side // 2 + 1), CANDIDATES_PER_WINDOW * count, rng)
+        weights = _edge_weights(group.transforms, samplers, candidates).cumsum(dtype=float)
+        marks = (np.arange(count).reshape(-1, n_batches).T.ravel() + 0.5) * (weights[-1] / count)
+        # A strong edge draws one candidate several times, so each draw is moved a little.
+        centres = candidates[:, np.searchsorted(weights, marks)]
+        centres += steps[:, None] * (rng.random((ndim, count)) - 0.5)
+        offsets = np.c_[np.zeros(ndim), np.diag(steps)]
+        anchors = (centres[:, None] + offsets[:, :, None]).reshape(ndim, -1).T
+        batches = [slice(i * n_blocks, (i + 1) * n_blocks) for i in range(n_batches)]
+        jacobian = _jacobian(group.transforms[0], anchors, steps)
+        return cls(anchors, jacobian, samplers, spacing, side, batches)
+
+    def __len__(self) -> int:
+        return len(self.jacobian) * LANES
+
+    @property
+    def centres(self) -> Floats:
+        return self.anchors[: len(self)]
+
+    def mapped(self, transforms: Sequence[Transform]) -> list[Floats]:
+        """The anchors in each image's world coordinates, as `sample` takes them."""
+        return [np.ascontiguousarray(each(self.anchors).T, float) for each in transforms]
+
+    def sample(self, mapped: Sequence[Floats], blocks: slice) -> Batch:
+        n_blocks, n_images, ndim = blocks.stop - blocks.start, len(mapped), self.anchors.shape[1]
+        values = np.empty((n_blocks, n_images, self.side**ndim, LANES), np.float32)
+        gradients = np.empty((n_blocks, n_images, ndim, self.side**ndim, LANES), np.float32)
+        valid = np.empty((n_blocks, n_images, LANES), np.float32)
+        for image, (sampler, anchors) in enumerate(zip(self.samplers, mapped, strict=True)):
+            kernels.sample_windows(sampler, anchors, image, values, gradients, valid, blocks.start)
+        return Batch(values, gradients, valid, self.jacobian[blocks])
+
+
+def _candidates(group: Group, margin: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """(ndim, about count): a random point in each cell of a grid over the frame."""
+    last = np.array(group.shape) - 1
+    margin = np.minimum(margin, 0.4 * last)
+    lengths = last - 2 * margin
+    cells = np.ceil(lengths * (count / lengths.prod()) ** (1 / group.ndim)).astype(int)
+    corners = np.indices(cells).reshape(group.ndim, -1)
+    corners = np.concatenate([corners, corners[:, : -corners.shape[1] % LANES]], 1)
+    points: Floats = (corners + rng.random(corners.shape)) * (lengths / cells)[:, None]
+    return points + margin[:, None]
+
+
+def _edge_weights(
+    transforms: Sequence[Transform], samplers: Sequence[kernels.Level], points: Floats
+) -> Pixels:
+    strengths = np.empty((len(transforms), points.shape[1]), np.float32)
+    for transform, sampler, out in zip(transforms, samplers, strengths, strict=True):
+        kernels.edge_strength(sampler, np.ascontiguousarray(transform(points.T).T, float), out)
+    seen = strengths < np.inf
+    strengths = np.where(seen, np.minimum(strengths, STRONGEST_EDGE), np.float32(0))
+    strengths **= POW
+    strengths /= strengths.sum(1, keepdims=True) + np.float32(1e-9)
+    weights: Pixels = strengths.sum(0) * (seen.sum(0) > 1) + np.float32(1e-12)
+    return weights
+
+
+def _jacobian(transform: Transform, anchors: Floats, steps: Floats) -> Pixels:
+    # It must vary within a window: from the centre alone, a disc's rim seems to fix its rotation.
+    ndim = len(steps)
+    slopes = transform.jacobian(anchors).transpose(1, 2, 0) / steps[:, None, None]
+    slopes = slopes.reshape(ndim, -1, ndim + 1, len(anchors) // (ndim + 1) // LANES, LANES)
+    slopes[:, :, 1:] -= slopes[:, :, :1]
+    return np.ascontiguousarray(slopes.transpose(3, 2, 0, 1, 4), np.float32)

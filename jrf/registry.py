@@ -1,0 +1,112 @@
+"""Discovery of plugins, and lookup of their components by name."""
+
+import importlib
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import pluggy
+
+from jrf import hookspecs
+from jrf.errors import InputError, PluginWarning
+
+Component = TypeVar("Component")
+Hook = Callable[[], Mapping[str, Callable[..., Component]]]
+
+BUILT_IN = "jrf"
+KINDS: dict[Hook[Any], tuple[str, type]] = {
+    hookspecs.jrf_mixture_families: ("mixture family", hookspecs.Family),
+    hookspecs.jrf_transform_models: ("transform model", hookspecs.TransformModel),
+    hookspecs.jrf_fusion_rules: ("fusion rule", hookspecs.FusionRule),
+    hookspecs.jrf_metrics: ("metric", hookspecs.Metric),
+}
+
+
+@dataclass
+class Catalogue:
+    """Factories by hook, name and owner, and why each broken plugin failed."""
+
+    factories: dict[Hook[Any], dict[str, dict[str, Callable[..., Any]]]] = field(
+        default_factory=lambda: {hook: {} for hook in KINDS}
+    )
+    failures: dict[str, str] = field(default_factory=dict)
+
+    def add(self, owner: str, plugin: object) -> None:
+        """Take all of a plugin's components, or raise and take none."""
+        manager = pluggy.PluginManager("jrf")
+        manager.add_hookspecs(hookspecs)
+        manager.register(plugin, owner)
+        manager.check_pending()  # a misspelt hook
+        offered = [
+            (hook, name, factory)
+            for hook in KINDS
+            for mapping in getattr(manager.hook, hook.__name__)()
+            for name, factory in mapping.items()
+        ]
+        for hook, name, factory in offered:
+            self.factories[hook].setdefault(name, {})[owner] = factory
+
+
+@cache
+def built_in() -> Catalogue:
+    found = Catalogue()
+    found.add(BUILT_IN, importlib.import_module("jrf.plugins"))
+    return found
+
+
+@cache
+def installed() -> Catalogue:
+    """Third parties' components. Finding them is slow, so it waits for a name that needs it."""
+    from importlib.metadata import entry_points
+
+    found = Catalogue()
+    for entry in entry_points(group="jrf"):
+        try:
+            found.add(entry.name, entry.load())
+        except Exception as error:
+            found.failures[entry.name] = reason = f"{type(error).__name__}: {error}"
+            warnings.warn(f"The plugin {entry.name} was skipped. {reason}", PluginWarning, 2)
+    return found
+
+
+def names(hook: Hook[Any]) -> list[str]:
+    """The names of every component of one kind."""
+    return sorted({*built_in().factories[hook], *installed().factories[hook]})
+
+
+def has(hook: Hook[Any], name: str) -> bool:
+    try:
+        _factory(hook, name)
+    except InputError:
+        return False
+    return True
+
+
+def get(hook: Hook[Component], wanted: str | Component) -> Component:
+    """The component with this name, or ``owner:name``. A component itself is passed through."""
+    kind, protocol = KINDS[hook]
+    component = _factory(hook, wanted)() if isinstance(wanted, str) else wanted
+    if isinstance(component, type) or not isinstance(component, protocol):
+        raise InputError(
+            f"{wanted!r} is not a {kind}. "
+            f"Give a name, or an instance with the methods of jrf.{protocol.__name__}."
+        )
+    return cast(Component, component)
+
+
+def _factory(hook: Hook[Any], wanted: str) -> Callable[..., Any]:
+    owner, _, name = wanted.rpartition(":")
+    for catalogue in (built_in, installed):
+        offers = catalogue().factories[hook].get(name, {})
+        owners = [each for each in offers if owner in ("", each)]
+        if len(owners) == 1:
+            return offers[owners[0]]
+        if owners:
+            choices = " or ".join(f"{each}:{name}" for each in sorted(owners))
+            raise InputError(f"Several plugins have a {KINDS[hook][0]} {name!r}. Say {choices}.")
+    broken = "".join(f" The plugin {k} failed: {v}" for k, v in installed().failures.items())
+    raise InputError(
+        f"There is no {KINDS[hook][0]} {wanted!r}. Choose from {', '.join(names(hook))}.{broken}"
+    )

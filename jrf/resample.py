@@ -1,0 +1,134 @@
+"""The one resampler: an image's pixels on another grid."""
+
+import math
+from typing import Literal, get_args
+
+import numpy as np
+
+from jrf import filters, geometry, kernels
+from jrf.arrays import Array, Floats, Pixels, Shape
+from jrf.errors import InputError
+from jrf.geometry import PointMap
+from jrf.image import Image
+from jrf.threads import Workers
+
+Interpolation = Literal["cubic", "linear", "nearest", "label"]
+
+REACH = 0.5  # a pixel covers this much beyond its centre
+POINTS_PER_TASK = 1 << 16
+# The inverse of the cubic B-spline's filter decays as (sqrt 3 - 2)^|k|, to 2e-6 at 10 pixels.
+SPLINE_TAPS = (3**0.5 - 2) ** np.abs(np.arange(-10, 11))
+SPLINE_TAPS /= SPLINE_TAPS.sum()
+
+
+def resample(
+    image: Image,
+    to_index: PointMap,
+    shape: Shape,
+    affine: Floats,
+    workers: Workers,
+    interpolation: Interpolation = "cubic",
+) -> Image:
+    """The image on a grid, in its own type. `to_index` leads from that grid's indices to its own.
+
+    What falls outside the image or on a missing pixel is NaN, or else 0 and false in the mask.
+    """
+    if interpolation not in get_args(Interpolation):
+        choices = ", ".join(get_args(Interpolation))
+        raise InputError(f"There is no interpolation {interpolation!r}. Choose from {choices}.")
+    dtype = image.dtype.newbyteorder("=")
+    layout = list(shape)
+    if image.channel_axis is not None:
+        layout.insert(image.channel_axis, image.n_channels)
+    out = Image(np.empty(layout, dtype), channel_axis=image.channel_axis)
+    known, usable = np.ones(shape, bool), image.usable
+    if interpolation in ("nearest", "label") or dtype.kind == "b":
+        places = np.empty(shape, np.int32)
+        _sample(np.empty(image.shape, np.float32), to_index, False, places, workers)
+        known = places >= 0 if usable is None else (places >= 0) & usable.take(places)
+        for source, target in zip(image.channels, out.channels, strict=True):
+            target[...] = np.where(known, source.take(places), _blank(dtype))
+    else:
+        direct = dtype == np.float32 and out.channels[0].flags.c_contiguous
+        for channel, target in enumerate(out.channels):
+            offset = image.pedestal(channel)
+            values = target if direct else np.empty(shape, np.float32)
+            grey = image.grey(channel, offset=offset)
+            warp(grey, to_index, values, workers, cubic=interpolation == "cubic")
+            if dtype.kind != "f":
+                known &= _store_rounded(values, offset, target)
+            elif not direct:
+                np.add(values, offset, out=target, dtype=np.result_type(dtype, np.float32))
+    mask = None if dtype.kind == "f" or known.all() else known
+    return Image(
+        out.pixels,
+        affine=affine,
+        channel_axis=image.channel_axis,
+        rgb=image.rgb,
+        mask=mask,
+        name=image.name,
+    )
+
+
+def warp(
+    pixels: Pixels, to_index: PointMap, out: Pixels, workers: Workers, *, cubic: bool = True
+) -> None:
+    """Interpolate working pixels into `out`. Missing ones stay missing, and do not spread."""
+    source, complete = pixels, filters.is_complete(pixels)
+    if not complete:
+        source = pixels.copy()
+        filters.inpaint(source, workers)
+    taps = _against_aliasing(to_index, out.shape)
+    if cubic:
+        taps = [np.convolve(each, SPLINE_TAPS) for each in taps]
+        source = filters.correlate(source, taps, workers, margin=kernels.SPLINE_MARGIN)
+    elif any(len(each) > 1 for each in taps):
+        source = filters.correlate(source, taps, workers)
+    _sample(source, to_index, cubic, out, workers)
+    if not complete:
+        places = np.empty(out.shape, np.int32)
+        _sample(pixels, to_index, False, places, workers)
+        out[~np.isfinite(pixels).take(places)] = np.nan
+
+
+def _sample(source: Pixels, to_index: PointMap, cubic: bool, out: Array, workers: Workers) -> None:
+    """Values into a float `out`, or the nearest pixels' flat indices into an integer one."""
+    source = filters.volume(source)
+    if hasattr(to_index, "matrix"):
+        arguments = (np.ascontiguousarray(to_index.matrix), cubic, REACH, filters.volume(out))
+        workers.share(kernels.warp, source, *arguments, size=out.size)
+        return
+
+    def task(start: int) -> None:
+        part = out.reshape(-1)[start : start + POINTS_PER_TASK]
+        points = np.array(np.unravel_index(np.arange(start, start + len(part)), out.shape), float)
+        indices = np.ascontiguousarray(to_index(points.T).T, np.float32)
+        kernels.interpolate(source, indices, cubic, REACH, part)
+
+    workers.map(task, range(0, out.size, POINTS_PER_TASK))
+
+
+def _against_aliasing(to_index: PointMap, shape: Shape) -> list[Floats]:
+    """For each axis, a Gaussian that widens a source pixel to an output pixel, if that is larger."""
+    taps = []
+    for shrink in geometry.spacings(geometry.linearise(to_index, shape).T):
+        sigma = math.sqrt((shrink**2 - 1) / 6) if shrink > 1.3 else 1e-3
+        reach = min(round(3 * sigma), 4096)
+        weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
+        taps.append(weights / weights.sum())
+    return taps
+
+
+def _store_rounded(values: Pixels, offset: float, target: Array) -> Array:
+    """Round and clip into integers, with 0 for what is missing. Returns what is known."""
+    known, limits = np.isfinite(values), np.iinfo(target.dtype)
+    wide = values if target.itemsize <= 2 else values + np.float64(offset)
+    highest = limits.max if target.itemsize < 8 else np.nextafter(float(limits.max), 0)
+    np.rint(np.clip(wide, limits.min, highest, out=wide), out=wide)
+    wide[~known] = 0
+    target[...] = wide
+    return known
+
+
+def _blank(dtype: np.dtype[np.generic]) -> Array:
+    return np.array(np.nan if dtype.kind == "f" else 0, dtype)

@@ -1,0 +1,203 @@
+"""A result as a folder: ``aligned/``, ``fused.*`` and ``transforms.json``."""
+
+import json
+import math
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from jrf import hookspecs, io, registry
+from jrf.errors import InputError
+from jrf.image import Image, checked_affine
+from jrf.mixture import Mixture
+from jrf.presets import Method
+from jrf.registration.verdict import Verdict
+from jrf.result import Grid, Model, Result, Settings
+from jrf.threads import Workers
+
+FORMAT = 1
+RECORD = "transforms.json"
+MIXTURE_ARRAYS = ("weights", "means", "scales", "dof")
+
+
+def check_folder(folder: Path, *, overwrite: bool) -> None:
+    """Refuse a folder that cannot take a result."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Name a folder for the output.")
+    if not overwrite and folder.is_dir() and any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty. Choose another folder, or ask to overwrite it.")
+
+
+def save(result: Result, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    """No file appears under its own name until all have been written."""
+    folder = Path(folder)
+    check_folder(folder, overwrite=overwrite)
+    images = [*result.aligned, result.fused]
+    names = [*_aligned_names(result.aligned), f"fused{io.suffix_for(result.fused)}"]
+    text = json.dumps(_record(result, images, names), indent=1, allow_nan=False)
+    sources = [image.path for image in result.images or () if image.path]
+    targets = [folder / name for name in (*names, RECORD)]
+    with io.staged(targets, protected=sources) as drafts, Workers(result.threads) as workers:
+
+        def write(index: int) -> None:
+            image = images[index]
+            if image.path and image.path.suffix == drafts[index].suffix and io.holds(image):
+                shutil.copyfile(image.path, drafts[index])  # the reference, with all its metadata
+            else:
+                io.encode(image, drafts[index])
+
+        workers.map(write, range(len(images)))
+        drafts[-1].write_text(text, encoding="utf-8")
+
+
+def load(path: str | os.PathLike[str]) -> Result:
+    """The result that `Result.save` wrote, from its folder or its ``transforms.json``.
+
+    That file alone is enough for `map_points` and `apply`. Loading runs none of its content.
+    """
+    file = Path(path) / RECORD if Path(path).is_dir() else Path(path)
+    try:
+        record = json.loads(file.read_bytes())
+        if record["format"] != FORMAT:
+            raise InputError(f"It has format {record['format']!r}, which needs a newer jrf.")
+        return _result(record, file.parent)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{file} cannot be loaded. {error}") from error
+    except (LookupError, TypeError, RecursionError) as error:
+        raise InputError(f"{file} is damaged, or is not a jrf result ({error!r}).") from error
+
+
+def _aligned_names(images: Sequence[Image]) -> list[str]:
+    """Each input's own file name, with a number added where two would be the same."""
+    names: dict[str, str] = {}
+    for index, image in enumerate(images):
+        given = PurePath(PurePath(image.name or f"{index}").name or f"{index}")
+        known = given.suffix.lower() in io.SUFFIXES
+        stem, suffix = given.stem if known else given.name, io.suffix_for(image, given.suffix)
+        while (stem + suffix).casefold() in names:
+            stem += f"-{index}"
+        names[(stem + suffix).casefold()] = f"aligned/{stem}{suffix}"
+    return list(names.values())
+
+
+def _record(result: Result, outputs: Sequence[Image], files: Sequence[str]) -> dict[str, Any]:
+    settings, model = result.settings, result.model
+    transforms = [transform.to_dict() for transform in result.from_frame]
+    name = settings.transform
+    if not isinstance(name, str):
+        name, matrices = "affine", [getattr(each, "matrix", None) for each in result.from_frame]
+        if any(matrix is None for matrix in matrices):
+            raise InputError("To be saved, a transform model must be a plugin's, given by name.")
+        transforms = [{"matrix": np.asarray(matrix).tolist()} for matrix in matrices]
+    layouts = [
+        {"file": file, "channel_axis": image.channel_axis, "rgb": image.rgb}
+        for image, file in zip(outputs, files, strict=True)
+    ]
+    return {
+        "format": FORMAT,
+        "reference": result.reference,
+        "settings": {
+            "transform": name,
+            "method": asdict(settings.method),
+            "mixture": _name(settings.mixture),
+            "fusion": _name(settings.fusion),
+            "channel": None if settings.channel is None else int(settings.channel),
+            "seed": int(settings.seed),
+        },
+        "images": [
+            {
+                "name": grid.name,
+                "shape": grid.shape,
+                "affine": grid.affine.tolist(),
+                "transform": transform,
+                "verdict": {**asdict(verdict), "error": _finite(verdict.error)},
+                "aligned": layout,
+            }
+            for grid, transform, verdict, layout in zip(
+                result.grids, transforms, result.verdicts, layouts, strict=False
+            )
+        ],
+        "fused": layouts[-1],
+        "model": {
+            "members": model.members,
+            "joint": _mixture_record(model.joint),
+            "log_likelihood": [_finite(value) for value in model.log_likelihood],
+        },
+    }
+
+
+def _result(record: dict[str, Any], folder: Path) -> Result:
+    settings = Settings(**{**record["settings"], "method": Method(**record["settings"]["method"])})
+    transforms = registry.get(hookspecs.jrf_transform_models, str(settings.transform))
+    entries, fitted = record["images"], record["model"]
+    grids = tuple(
+        Grid(tuple(map(int, e["shape"])), checked_affine(e["affine"], len(e["shape"])), e["name"])
+        for e in entries
+    )
+    reference = range(len(grids))[record["reference"]]
+    verdicts = [Verdict(**entry["verdict"]) for entry in entries]
+
+    def stored(index: int | None) -> Image:
+        layout = record["fused"] if index is None else entries[index]["aligned"]
+        file = folder / layout["file"]
+        if not file.resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"{folder / RECORD} names {layout['file']}, which is outside it.")
+        image = io.read(file)
+        axis = layout["channel_axis"]
+        pixels = image.pixels if axis is None else np.moveaxis(image.channels, 0, axis)
+        return Image(
+            pixels,
+            affine=grids[reference].affine,
+            channel_axis=axis,
+            rgb=layout["rgb"],
+            mask=image.mask,
+            name=None if index is None else grids[index].name,
+        )
+
+    return Result(
+        grids=grids,
+        from_frame=tuple(transforms.from_dict(entry["transform"]) for entry in entries),
+        reference=reference,
+        verdicts=tuple(replace(each, error=_number(each.error)) for each in verdicts),
+        model=Model(
+            tuple(fitted["members"]),
+            _mixture(fitted["joint"], settings),
+            tuple(-math.inf if value is None else value for value in fitted["log_likelihood"]),
+        ),
+        settings=settings,
+        stored=stored,
+    )
+
+
+def _mixture_record(mixture: Mixture | None) -> dict[str, Any] | None:
+    if mixture is None:
+        return None
+    record = {name: getattr(mixture, name).tolist() for name in MIXTURE_ARRAYS}
+    return {**record, "dof": [_finite(value) for value in record["dof"]]}
+
+
+def _mixture(record: dict[str, Any] | None, settings: Settings) -> Mixture | None:
+    # Points and images can be moved without the family, so its absence is no reason to refuse.
+    if record is None or not registry.has(hookspecs.jrf_mixture_families, str(settings.mixture)):
+        return None
+    record = {**record, "dof": [_number(value) for value in record["dof"]]}
+    family = registry.get(hookspecs.jrf_mixture_families, settings.mixture)
+    return Mixture(family, *(np.array(record[name], float) for name in MIXTURE_ARRAYS))
+
+
+def _name(component: object) -> str:
+    return component if isinstance(component, str) else type(component).__name__
+
+
+def _finite(value: float) -> float | None:
+    """JSON has no infinity."""
+    return value if math.isfinite(value) else None
+
+
+def _number(value: float | None) -> float:
+    return math.inf if value is None else float(value)

@@ -1,0 +1,79 @@
+"""Threads for kernels that release the GIL."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from numbers import Integral
+from typing import Any, Self, TypeVar
+
+from jrf.errors import InputError
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+PIXELS_PER_PART = 1 << 17  # a smaller share takes less time than waking a thread
+PARTS_PER_THREAD = 4
+
+
+class Workers:
+    """The threads of one run. No pool outlives its ``with`` block, so a fork inherits none.
+
+    Parameters
+    ----------
+    threads
+        How many to use, the caller's included. By default, one for each usable core.
+    """
+
+    def __init__(self, threads: int | None = None) -> None:
+        if threads is None:
+            affinity = getattr(os, "sched_getaffinity", None)
+            threads = len(affinity(0)) if affinity else os.cpu_count() or 1
+        if not isinstance(threads, Integral) or threads < 1:
+            raise InputError(f"threads is {threads!r}. Give a whole number from 1 up, or None.")
+        self.count = int(threads)
+        self._pool: ThreadPoolExecutor | None = None
+
+    def __enter__(self) -> Self:
+        if self.count > 1:
+            self._pool = ThreadPoolExecutor(self.count - 1, "jrf")
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+        self._pool = None
+
+    def map(self, function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+        """The outcomes in the items' order. The caller works too, so calls may be nested."""
+        queue = list(enumerate(items))[::-1]
+        if self._pool is None or len(queue) < 2:
+            return [function(item) for _, item in reversed(queue)]
+        outcomes: list[Any] = [None] * len(queue)
+
+        def drain() -> None:
+            while True:
+                try:
+                    index, item = queue.pop()
+                except IndexError:
+                    return
+                outcomes[index] = function(item)
+
+        helpers = [self._pool.submit(drain) for _ in range(min(self.count, len(queue)) - 1)]
+        try:
+            drain()
+        finally:
+            queue.clear()
+            started = [helper for helper in helpers if not helper.cancel()]
+            wait(started)
+        for helper in started:
+            helper.result()
+        return outcomes
+
+    def share(self, kernel: Callable[..., object], *arguments: object, size: int) -> None:
+        """Run ``kernel(*arguments, part, parts)`` for every part of a job of `size` pixels."""
+        most = self.count * PARTS_PER_THREAD if self._pool else 1
+        parts = max(1, min(most, size // PIXELS_PER_PART))
+        self.map(lambda part: kernel(*arguments, part, parts), range(parts))
+
+
+SERIAL = Workers(1)
