@@ -11,6 +11,10 @@ cdef enum:
     LANES = 16
 
 
+cdef extern from *:
+    void __builtin_prefetch(const void *address) noexcept nogil
+
+
 cdef union Bits:
     float real
     int32_t whole

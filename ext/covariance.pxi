@@ -19,7 +19,7 @@ cdef void _window_precision(
             if d == e:
                 # The relative part keeps identical images invertible in single precision.
                 for l in range(LANES):
-                    entry[l] = entry[l] * <float>1.00005 + floor
+                    entry[l] = entry[l] * <float>1.00003 + floor
                 _copy(entry, variances + d * LANES)
             _copy(entry, c + (d * n_images + e) * LANES)
             _copy(entry, c + (e * n_images + d) * LANES)

@@ -32,7 +32,8 @@ cdef void _sobel_row(
     work[0], smooth[width] = smooth[0], smooth[width - 1]
     work[width + 2], slope[width] = slope[0], slope[width - 1]
     for x in range(width):
-        down, right = slope[x - 1] + slope[x + 1] + <float>2 * slope[x], smooth[x + 1] - smooth[x - 1]
+        down = slope[x - 1] + slope[x + 1] + <float>2 * slope[x]
+        right = smooth[x + 1] - smooth[x - 1]
         strength[x], angle[x] = sqrtf(down * down + right * right), _slope_angle(-down, right)
 
 
@@ -68,7 +69,8 @@ def edge_preservation(
             _fill(total, 0)
             for d in range(sources.shape[0]):
                 _sobel_row(
-                    &sources[d, row // height, 0, 0], row % height, height, width, work, strength, angle
+                    &sources[d, row // height, 0, 0], row % height, height, width, work, strength,
+                    angle,
                 )
                 for vector in range(n // LANES):
                     x = vector * LANES

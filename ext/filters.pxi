@@ -142,6 +142,11 @@ def filter_planes(
             for k in range(n_down):
                 i = _mirror(y * row_step - row_margin + k - n_down // 2, height)
                 down[k] = &source[plane, i, 0]
+            i = (y + 3) * row_step + n_down // 2
+            if width < 1024 and i + row_step < height:
+                # Short rows, read five at a time, hide the stream from the processor.
+                for k in range(row_step * width // LANES + 1):
+                    __builtin_prefetch(&source[plane, i, 0] + k * LANES)
             if least_known < 0:
                 _weighted_rows(down, &row_taps[0], n_down, width, f.line + f.left)
                 _filter_across(&f, n, result)

@@ -13,6 +13,7 @@ kernel_args = cc.get_supported_arguments(
   # These turn a clip into branches, which vectorise to a chain of masks.
   '-fno-thread-jumps',
   '-fno-tree-pre',
+  '-funroll-loops',
   # Loops over many rows need many run-time overlap checks.
   '--param=vect-max-version-for-alias-checks=40',
 )

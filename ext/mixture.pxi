@@ -86,7 +86,8 @@ def student_t_density(
     with nogil:
         for block in range(distance2.shape[0]):
             for k in range(dof.shape[0]):
-                d, density, u = &distance2[block, k, 0], &log_density[block, k, 0], &weight[block, k, 0]
+                d, u = &distance2[block, k, 0], &weight[block, k, 0]
+                density = &log_density[block, k, 0]
                 per_dof, power = <float>(1 / dof[k]), <float>((dof[k] + ndim) / 2)
                 offset, top = <float>offsets[k], <float>(1 + ndim / dof[k])
                 for i in range(distance2.shape[2]):

@@ -37,6 +37,7 @@ cdef inline void _slopes_of(
     const float *offsets, Py_ssize_t step, Py_ssize_t used, float *slopes,
 ) noexcept nogil:
     cdef Py_ssize_t m = w.n_parameters, i, p, k, d, a, b, l
+    cdef const float *row
     cdef float here[3][LANES]
     cdef float total[LANES]
     for k in range(m):
@@ -45,15 +46,15 @@ cdef inline void _slopes_of(
             for a in range(ndim):
                 _copy(jacobian + (a * m + k) * LANES, here[a])
                 for b in range(ndim):
+                    row = jacobian + (((b + 1) * ndim + a) * m + k) * LANES
                     for l in range(LANES):
-                        here[a][l] += (
-                            offsets[3 * p + b] * jacobian[(((b + 1) * ndim + a) * m + k) * LANES + l]
-                        )
+                        here[a][l] += offsets[3 * p + b] * row[l]
             for d in range(w.n_images):
                 _fill(total, 0)
                 for a in range(ndim):
+                    row = gradients + ((d * ndim + a) * w.n_pixels + p) * LANES
                     for l in range(LANES):
-                        total[l] += here[a][l] * gradients[((d * ndim + a) * w.n_pixels + p) * LANES + l]
+                        total[l] += here[a][l] * row[l]
                 _copy(total, slopes + ((d * m + k) * used + i) * LANES)
 
 
@@ -231,9 +232,11 @@ def covariance_softening(
             )
             for i in range(n):
                 for e in range(w.n_images):
-                    _dot(centred + e * size, slopes + i * size, w.n_pixels, change + i * row + e * LANES)
+                    total = change + i * row + e * LANES
+                    _dot(centred + e * size, slopes + i * size, w.n_pixels, total)
                 for e in range(w.n_images):
-                    _dot(inverse + e * row, change + i * row, w.n_images, pulled + i * row + e * LANES)
+                    total = pulled + i * row + e * LANES
+                    _dot(inverse + e * row, change + i * row, w.n_images, total)
                 d, total = i // m, triangle.data + i * (i + 1) // 2 * LANES
                 for e in range(d):
                     for j in range(e * m, e * m + m):

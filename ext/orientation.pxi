@@ -84,8 +84,8 @@ def orientation_field(
                 field[i] = field[i] - smooth[i] if scale[i] > 0 else <float>0
             for z in range(image.shape[0]):
                 for y in range(image.shape[1]):
-                    g = tiles.row(field, z, y)
-                    memcpy(&out[channel, top + z, margin + y, margin], g, image.shape[2] * sizeof(float))
+                    g = &out[channel, top + z, margin + y, margin]
+                    memcpy(g, tiles.row(field, z, y), image.shape[2] * sizeof(float))
             i = out.shape[1] * out.shape[2] * out.shape[3] // LANES
             _dot(&out[channel, 0, 0, 0], &out[channel, 0, 0, 0], i, energy)
             squares += _total(energy)

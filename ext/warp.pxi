@@ -56,7 +56,7 @@ cdef inline void _bilinear(
     cdef float upper[2 * RUN]
     cdef float lower[2 * RUN]
     cdef float top, bottom
-    cdef volatile int32_t *scalar = <int32_t *>offsets  # or gcc emulates a gather, at half the speed
+    cdef volatile int32_t *scalar = <int32_t *>offsets  # or gcc emulates a slow gather
     cdef const float *corner
     cdef Py_ssize_t i
     for i in range(n):

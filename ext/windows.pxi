@@ -12,6 +12,7 @@ cdef class Level:
     cdef Grid grid
     cdef double to_index[3][4]  # the offset is always last
     cdef float low, gain
+    cdef bint large  # too large to stay in the cache
 
     def __cinit__(
         self, const float[:, :, ::1] pixels not None, const double[:, ::1] to_index not None,
@@ -21,6 +22,7 @@ cdef class Level:
         cdef Py_ssize_t ndim = 3 - self.grid.first_axis, i, j
         _require_shape(to_index.shape, (ndim + 1, ndim + 1), "to_index")
         self.pixels, self.low, self.gain = pixels, low, gain
+        self.large = pixels.shape[0] * pixels.shape[1] * pixels.shape[2] > 1 << 18
         for i in range(ndim):
             for j in range(ndim):
                 self.to_index[i][j] = to_index[i, j]
@@ -38,6 +40,26 @@ cdef class Level:
                 out[l] += self.to_index[axis][j] * world[j * pitch + l]
 
 
+cdef void _prefetch(const Grid *grid, const float *centre, const float *extent) noexcept nogil:
+    """Ask for the rows of a box all at once, and not one by one as the samples reach them."""
+    cdef Py_ssize_t low[3]
+    cdef Py_ssize_t high[3]
+    cdef Py_ssize_t axis, at, z, y
+    cdef const float *row
+    cdef volatile Py_ssize_t _kept  # or gcc drops the function, as having no effect
+    low[0] = high[0] = 0
+    for axis in range(grid.first_axis, 3):
+        at = (axis - grid.first_axis) * LANES
+        low[axis] = <Py_ssize_t>(centre[at] - extent[at])
+        high[axis] = min(<Py_ssize_t>(centre[at] + extent[at]) + 1, low[axis] + 2 * LANES)
+    for z in range(low[0], high[0] + 1):
+        _kept = z
+        for y in range(low[1], high[1] + 1):
+            row = grid.data + z * grid.stride[0] + y * grid.stride[1]
+            __builtin_prefetch(row + low[2])
+            __builtin_prefetch(row + high[2])
+
+
 cdef void _sample_patch(
     Level level, const double *anchors, Py_ssize_t n_windows, Py_ssize_t side, float *patch,
     float *valid,
@@ -50,7 +72,8 @@ cdef void _sample_patch(
     cdef double moved[LANES]
     cdef float origin[3][LANES]
     cdef float steps[3][3][LANES]  # [index axis][window axis]
-    cdef float extent[LANES]
+    cdef float extents[3][LANES]
+    cdef float *extent
     cdef float known[LANES]
     cdef float line[LANES]
     cdef float points[3 * RUN]
@@ -58,6 +81,7 @@ cdef void _sample_patch(
     _fill(known, 1)
     for axis in range(ndim):
         level.index(anchors, pitch, axis, centre)
+        extent = extents[axis]
         _fill(extent, 0)
         _fill(steps[axis][0], 0)
         for j in range(ndim):
@@ -70,6 +94,10 @@ cdef void _sample_patch(
             origin[axis][l] = <float>centre[l]
             value = _min(origin[axis][l], last - origin[axis][l])
             known[l] = known[l] if value >= extent[l] else <float>0
+    if level.large:
+        for l in range(LANES):
+            if known[l]:
+                _prefetch(&level.grid, &origin[0][l], &extents[0][l])
     start = 0
     while start < n_rows:
         rows = min(per_run, n_rows - start)
@@ -182,7 +210,9 @@ def sample_windows(
             )
 
 
-def edge_strength(Level level not None, const double[:, ::1] world not None, float[::1] out not None):
+def edge_strength(
+    Level level not None, const double[:, ::1] world not None, float[::1] out not None
+):
     """The gradient's length at the pixels nearest to points (ndim, n); NaN outside the image."""
     cdef Py_ssize_t first = level.grid.first_axis, n = out.shape[0], vector, start, axis, l
     _require_shape(world.shape, (3 - first, n), "world")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Pixels = NDArray[np.float32]  # working values; NaN is missing
-Floats = NDArray[np.float64]  # geometry, parameters and totals
+Floats = NDArray[np.floating[Any]]  # float64: geometry, parameters and totals
 Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 Array = NDArray[Any]

@@ -47,7 +47,7 @@ def landscape(shape: Shape = (384, 512), *, seed: int = 0) -> list[Pixels]:
     ground[np.abs(smooth(side / 1.5)) < 0.06] = 5
     for kind, count in ((7, 60), (8, 5)):
         for centre in rng.uniform(0, shape, (count, len(shape))).astype(int):
-            sizes = rng.integers(3, 5 + side // 40, len(shape))
+            sizes = rng.integers(3, 5 + int(side / 40), len(shape))
             ground[tuple(slice(c, c + n) for c, n in zip(centre, sizes, strict=True))] = kind
     texture, images = (smooth(3) + smooth(9)) * (ground < 5), []
     for response, blurs, grain in zip(
@@ -136,7 +136,9 @@ def displace(
         moves.append(centre @ linalg.expm(np.tensordot(angles, turns, 1)) @ stretch)
     for share in np.arange(1, 0.1, -0.01):
         kept = tuple(int(n) for n in shape * share)
-        to_scene = [move @ geometry.scaling(ones, (1 - np.array(kept)) / 2) for move in moves]
+        to_scene: list[Floats] = [
+            move @ geometry.scaling(ones, (1 - np.array(kept)) / 2) for move in moves
+        ]
         reached = np.concatenate([geometry.apply(m, geometry.corners(kept)) for m in to_scene])
         if not crop or ((reached >= 0) & (reached <= shape - 1)).all():
             break

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jrf import filters
-from jrf.arrays import Floats, Pixels, Shape
+from jrf.arrays import Flags, Floats, Pixels, Shape
 from jrf.errors import InputError
 from jrf.geometry import PointMap
 from jrf.hookspecs import FusionRule, PreparingRule
@@ -63,30 +63,7 @@ def fuse_images(
 ) -> Image:
     """Fuse onto a grid. Each map leads from its indices to an image's, or is None if it is that."""
     eight_bit = all(image.dtype == np.uint8 for image in images)
-    sources = np.empty((len(images), *shape), np.float32)
-
-    def load(index: int) -> Scale:
-        image, to_index, target = images[index], maps[index], sources[index]
-        own = target if to_index is None else None
-        with naming(label(index, image)):
-            levels, scale = grey_levels(image, stretch=not eight_bit, out=own)
-        if isinstance(rule, PreparingRule):
-            levels = np.require(rule.prepare(levels, workers), np.float32, "C")
-        if to_index is not None:
-            warp(levels, to_index, target, workers)
-            np.clip(target, 0, 255, out=target)
-        elif levels is not target:
-            target[...] = levels
-        return scale
-
-    scales = workers.map(load, range(len(images)))
-    known = None
-    if not any(filters.is_complete(source) for source in sources):
-        known = np.isfinite(np.fmax.reduce(sources))
-    fused = np.array(rule.fuse(sources, workers), np.float32, copy=None)
-    if fused.shape != shape:
-        raise InputError(f"The fusion rule returned the shape {fused.shape} instead of {shape}.")
-    del sources
+    fused, known, scales = _fuse_grey(images, maps, shape, rule, workers, stretch=not eight_bit)
     colours = [each for each in zip(images, maps, scales, strict=True) if each[0].rgb]
     if colours:
         fused = np.stack([fused + plane for plane in _chroma(colours, shape, workers)], -1)
@@ -99,6 +76,41 @@ def fuse_images(
         pixels, known = np.divide(fused, 255, out=fused), None
     axis = -1 if colours else None
     return Image(pixels, affine=affine, channel_axis=axis, rgb=bool(colours), mask=known)
+
+
+def _fuse_grey(
+    images: Sequence[Image],
+    maps: Sequence[PointMap | None],
+    shape: Shape,
+    rule: FusionRule,
+    workers: Workers,
+    *,
+    stretch: bool,
+) -> tuple[Pixels, Flags | None, list[Scale]]:
+    """The fused grey levels, where they are known if not everywhere, and each source's scale."""
+    sources = np.empty((len(images), *shape), np.float32)
+
+    def load(index: int) -> Scale:
+        image, to_index, target = images[index], maps[index], sources[index]
+        own = target if to_index is None else None
+        with naming(label(index, image)):
+            levels, scale = grey_levels(image, stretch=stretch, out=own)
+        if isinstance(rule, PreparingRule):
+            levels = np.require(rule.prepare(levels, workers), np.float32, "C")
+        if to_index is not None:
+            warp(levels, to_index, target, workers)
+            np.clip(target, 0, 255, out=target)
+        elif levels is not target:
+            target[...] = levels
+        return scale
+
+    scales, known = workers.map(load, range(len(images))), None
+    if not any(filters.is_complete(source) for source in sources):
+        known = np.isfinite(np.fmax.reduce(sources))
+    fused = np.require(rule.fuse(sources, workers), np.float32, "W")
+    if fused.shape != shape:
+        raise InputError(f"The fusion rule returned the shape {fused.shape} instead of {shape}.")
+    return fused, known, scales
 
 
 def _chroma(

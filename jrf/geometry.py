@@ -144,6 +144,6 @@ def lattice(shape: Shape) -> Floats:
 
 @lru_cache(maxsize=64)
 def _spread(shape: Shape, shares: tuple[float, ...]) -> Floats:
-    points = np.array(list(product(shares, repeat=len(shape)))) * (np.array(shape) - 1)
+    points: Floats = np.array(list(product(shares, repeat=len(shape)))) * (np.array(shape) - 1)
     points.flags.writeable = False
     return points

@@ -86,9 +86,8 @@ class Image:
         shape = tuple(n for axis, n in enumerate(array.shape) if axis != channel_axis)
         check_shape(shape, array.size)
         usable = None if mask is None else _checked_mask(mask, shape)
-        if np.ma.is_masked(pixels):
-            hidden = np.ma.getmaskarray(pixels)
-            seen = ~(hidden if channel_axis is None else hidden.any(channel_axis))
+        if isinstance(pixels, np.ma.MaskedArray) and pixels.mask.any():
+            seen = ~pixels.mask.any(() if channel_axis is None else channel_axis)
             usable = seen if usable is None else usable & seen
         matrix = np.eye(len(shape) + 1) if affine is None else checked_affine(affine, len(shape))
         values = (array, matrix, channel_axis, rgb, usable, name, path)

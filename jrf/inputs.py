@@ -105,7 +105,7 @@ def with_masks(images: Sequence[Image], masks: Iterable[ImageLike | None] | None
 
 def as_poses(images: Sequence[Image], initial: Iterable[Any] | None) -> list[Floats]:
     """For each image, a matrix from common coordinates into its world. None is the identity."""
-    poses = [np.eye(images[0].ndim + 1)] * len(images)
+    poses: list[Floats] = [np.eye(images[0].ndim + 1)] * len(images)
     for index, start in enumerate(() if initial is None else _one_each(initial, images, "initial")):
         if start is not None:
             image = images[index]

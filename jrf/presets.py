@@ -11,9 +11,6 @@ from jrf.registration.engine import Effort, Run
 from jrf.registration.terms import JointIntensity, LocalCovariance
 from jrf.threads import Workers
 
-ROUGH = dict(fewest_windows=128, most_windows=1024, enough=0.2, tolerance=0.05)
-PRECISE = dict(fewest_windows=512, most_windows=6400, enough=0.03, tolerance=0.0075)
-
 
 @dataclass(frozen=True)
 class Method:
@@ -48,8 +45,8 @@ class Method:
         local = LocalCovariance()
         joint = JointIntensity(family, self.n_components, self.joint_weight)
         return Run(
-            rough=Effort((local,), **ROUGH),
-            precise=Effort((local, joint), **PRECISE),
+            rough=Effort((local,), 128, 1024, enough=0.2, tolerance=0.05),
+            precise=Effort((local, joint), 512, 6400, 0.03, 0.0075, growth=6 if ndim == 2 else 2),
             window=int(self.window or (7 if ndim == 2 else 5)),
             rng=rng,
             workers=workers,

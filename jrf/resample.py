@@ -109,7 +109,7 @@ def _sample(source: Pixels, to_index: PointMap, cubic: bool, out: Array, workers
 
 
 def _against_aliasing(to_index: PointMap, shape: Shape) -> list[Floats]:
-    """For each axis, a Gaussian that widens a source pixel to an output pixel, if that is larger."""
+    """For each axis, a Gaussian that widens a source pixel to a larger output pixel."""
     taps = []
     for shrink in geometry.spacings(geometry.linearise(to_index, shape).T):
         sigma = math.sqrt((shrink**2 - 1) / 6) if shrink > 1.3 else 1e-3

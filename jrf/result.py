@@ -142,7 +142,7 @@ class Result:
             return fuse_images(images, maps, grid.shape, grid.affine, rule, workers)
 
     def map_points(self, points: ArrayLike, *, source: int, target: int | None = None) -> Floats:
-        """Where pixel indices (..., ndim) of one image lie in another: by default, the reference."""
+        """Where one image's indices (..., ndim) lie in another, by default the reference."""
         indices, ndim = np.asarray(points, float), len(self.grids[0].shape)
         if indices.shape[-1:] != (ndim,):
             raise InputError(f"points has the shape {indices.shape}; it must be (n, {ndim}).")

@@ -30,7 +30,7 @@ class Workers:
             threads = len(affinity(0)) if affinity else os.cpu_count() or 1
         if not isinstance(threads, Integral) or threads < 1:
             raise InputError(f"threads is {threads!r}. Give a whole number from 1 up, or None.")
-        self.count = int(threads)
+        self.count: int = int(threads)
         self._pool: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Self:

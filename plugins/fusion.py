@@ -63,7 +63,7 @@ class DefaultRule:
         for source in sources:
             filters.inpaint(source, workers)
         previous = fused = self._start(sources, workers)
-        spare = []
+        spare: list[Pixels] = []
         for _ in range(self.iterations):
             out = spare.pop() if spare else np.empty_like(fused)
             images = filters.volumes(sources), filters.volume(fused), filters.volume(previous)

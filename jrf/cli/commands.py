@@ -87,10 +87,11 @@ def check_file(file: Path, *, overwrite: bool) -> None:
 
 
 def _place(reference: str, files: list[Path]) -> int:
-    for same in (lambda file: file == Path(reference), lambda file: file.name == reference):
-        matches = [index for index, file in enumerate(files) if same(file)]
-        if len(matches) == 1:
-            return matches[0]
+    names = [file.name for file in files]
+    if Path(reference) in files:
+        return files.index(Path(reference))
+    if names.count(reference) == 1:
+        return names.index(reference)
     if not reference.isdecimal():
         raise jrf.InputError(f"--reference is {reference}, which is not exactly one of the files.")
     return int(reference)

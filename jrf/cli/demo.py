@@ -38,7 +38,7 @@ def demo(
         result = jrf.register(views, progress=progress)
         seconds = time.perf_counter() - start
         top = list(zip(SENSORS, trial.images, strict=True))
-        bottom = [
+        bottom: list[tuple[str, ArrayLike]] = [
             ("before: three sensors as red, green and blue", np.dstack(trial.images[2::-1])),
             ("after", np.dstack(result.aligned[2::-1])),
             ("fused before", jrf.fuse(views)),

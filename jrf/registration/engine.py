@@ -17,16 +17,16 @@ from jrf.registration.windows import LANES, Batch, Windows
 from jrf.threads import Workers
 
 DAMPING = 0.05
-LONGEST_STEP = 1.5  # samples
 STALE = 0.2  # the distance, in samples, after which the stiffness is measured again
+# Shares of the sampling error: a step that needs no other, on the same and on fresh windows.
+NEGLIGIBLE, LUCK = 0.5, 0.8
+SAMPLES_PER_WINDOW = 8  # more windows than that would only overlap
 STIFFNESS_BATCHES = 2
-MOST_SLACK = 20  # beyond it, only the pixel grid holds a motion such as the rotation of a disc
+BATCHES_PER_EXACT = 4  # the exact Hessian is measured on one batch in this many
+MOST_SLACK = 12  # beyond it, only the pixel grid holds a motion such as the rotation of a disc
 # By dimension.
 STIFFNESS_PIXEL_STEP = {2: 3, 3: 7}
 REGIONS_PER_AXIS = {2: 6, 3: 4}
-SAMPLES_PER_WINDOW = {2: 8, 3: 8}  # more windows than that would only overlap
-GROW = 3
-TRACE = []
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Effort:
     most_windows: int
     enough: float  # the sampling error, in samples, that more windows need not lower
     tolerance: float  # the step, in samples, that counts as converged
+    growth: float = 1.5  # when more are needed: how many times as many as would just do
     iterations: int = 20
 
 
@@ -71,19 +72,23 @@ class Fit:
         It is infinite where the scene leaves one of the motions free.
         """
         group, windows = self.group, self.windows
-        batch = windows.sample(windows.mapped(group.transforms), windows.batches[0])
-        exact = _stiffness(batch, _pull(batch, self.terms)[0], 1)
-        for term in self.terms:
-            exact -= term.softening(batch)
-        response = motion.compliance(exact * len(windows.batches), self.free, DAMPING / 20)
+        mapped, used = windows.mapped(group.transforms), windows.batches[::BATCHES_PER_EXACT]
+        stiffness = softening = np.zeros((len(self.forces),) * 2)
+        for blocks in used:
+            batch = windows.sample(mapped, blocks)
+            stiffness = stiffness + _stiffness(batch, _pull(batch, self.terms)[0], 1)
+            softening = softening + sum(term.softening(batch) for term in self.terms)
+        exact = (stiffness - softening) * (len(windows.batches) / len(used))
+        response = motion.compliance(exact, self.free, DAMPING / 5)
         # Windows that lie close together share their luck.
         cells = REGIONS_PER_AXIS[group.ndim]
         places = (windows.centres * (cells / np.array(group.shape))).astype(int)
         regions = places.clip(0, cells - 1) @ cells ** np.arange(group.ndim)
         by_region = [np.bincount(regions, force) for force in self.forces]
-        errors = motion.pair_errors(response, np.array(by_region), _metric(group))
+        errors = motion.pair_errors(response, np.array(by_region, float), _metric(group))
         at_edges = _metric(group, windows.centres[: batch.valid[:, 0].size])
-        return np.where(motion.slack(response, at_edges) < MOST_SLACK, errors, np.inf)
+        slack = motion.slack(motion.compliance(stiffness, self.free, DAMPING / 20), at_edges)
+        return np.where(slack < MOST_SLACK, errors, np.inf)
 
 
 def descend(
@@ -102,56 +107,39 @@ def refine(
 ) -> Fit:
     """Converge at one level, and add windows while the luck of their draw still matters."""
     free = np.ones(len(group), bool) if free is None else free
-    room = int(np.prod(group.shape / group.steps(spacing))) // SAMPLES_PER_WINDOW[group.ndim] + 1
+    room = int(np.prod(group.shape / group.steps(spacing))) // SAMPLES_PER_WINDOW + 1
     count, most = min(effort.fewest_windows, room), min(effort.most_windows, room)
-    while True:
-        windows = Windows.draw(group, spacing, run.window, count, run.rng)
-        final = 1.3 * count >= most
-        fit = _converge(group, windows, effort, run, free, gain, final=final)
-        if final or fit.sampling < effort.enough:
-            return fit
-        group, gain, effort = fit.group, fit.gain, replace(effort, terms=fit.terms)
-        count = min(int(GROW * count * (fit.sampling / effort.enough) ** 2), most)
+    windows, memory = Windows.draw(group, spacing, run.window, count, run.rng), motion.Memory(gain)
+    fit = _converge(group, windows, effort, run, free, memory)
+    wanted = min(int(effort.growth * count * (fit.sampling / effort.enough) ** 2), most)
+    if fit.sampling < effort.enough or wanted < 1.5 * count:
+        return fit
+    # The curvature is now known, so one step on the new windows removes the luck of the old ones.
+    more = Windows.draw(fit.group, spacing, run.window, wanted, run.rng)
+    memory.rescale(len(more) / len(windows))
+    luck = min(LUCK * fit.sampling * fit.gain, 0.3)
+    effort = replace(effort, terms=fit.terms, tolerance=max(effort.tolerance, luck))
+    return _converge(fit.group, more, effort, run, free, memory)
 
 
 def _converge(
-    group: Group,
-    windows: Windows,
-    effort: Effort,
-    run: Run,
-    free: Flags,
-    gain: float,
-    *,
-    final: bool,
+    group: Group, windows: Windows, effort: Effort, run: Run, free: Flags, memory: motion.Memory
 ) -> Fit:
-    """EM on fixed windows. Unless they are `final`, stop as soon as more are clearly needed."""
-    metric, memory, travelled = _metric(group) / windows.spacing**2, motion.Memory(gain), math.inf
+    """EM on fixed windows, until a step is small beside the sampling error."""
+    metric, travelled = _metric(group) / windows.spacing**2, math.inf
     terms = tuple(term.started(windows, group, run.rng) for term in effort.terms)
-    for it in range(effort.iterations):
+    for _ in range(effort.iterations):
         forces, stiffness, terms = _measure(group, windows, terms, run.workers, travelled > STALE)
         if stiffness is not None:
             response, travelled = motion.compliance(stiffness, free, DAMPING), 0.0
             sampling = float(motion.pair_errors(response, forces, metric).max())
-        step = memory.step(response, forces.sum(1, dtype=float)).reshape(len(group), -1)
-        size = math.sqrt(((step @ metric) * step).sum(1).max())
-        if size > LONGEST_STEP:
-            step *= LONGEST_STEP / size
-        memory.took(step.ravel(), size)
+        step, size = memory.step(response, forces.sum(1, dtype=float), metric)
         moves = zip(group.transforms, step, strict=True)
         group = group.moved([transform.stepped(each) for transform, each in moves])
         travelled += size
-        if len(terms) > 1:
-            TRACE.append(f"{size:.3f}*{memory.gain:.1f}")
-        luck = (
-            not final and sampling > effort.enough and size < min(2 * sampling * memory.gain, 0.3)
-        )
-        if luck or size < max(effort.tolerance, min(TOL * sampling * memory.gain, 0.1)):
+        if size < max(effort.tolerance, min(NEGLIGIBLE * sampling * memory.gain, 0.1)):
             break
-    TRACE.append((len(group), windows.spacing, len(windows), it + 1, round(sampling, 3)))
     return Fit(group, terms, windows, free, forces, sampling, memory.gain)
-
-
-TOL = 0.5
 
 
 def _measure(

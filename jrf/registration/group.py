@@ -79,7 +79,7 @@ class Group:
 
     def steps(self, spacing: float) -> Floats:
         """The distance between samples along each axis. It is less along a short one."""
-        return np.minimum(spacing, (np.array(self.shape) - 1) / FEWEST_SAMPLES[self.ndim])
+        return np.array([min(spacing, (n - 1) / FEWEST_SAMPLES[self.ndim]) for n in self.shape])
 
     def levels(self, spacing: float) -> list[Level]:
         pairs = zip(self.pyramids, self.scales, strict=True)

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jrf import geometry
 from jrf.arrays import Floats
-from jrf.registration.engine import Fit, Run, descend, TRACE
+from jrf.registration.engine import Fit, Run, descend
 from jrf.registration.group import Group
 from jrf.registration.search import Reach, allows, search
 from jrf.registration.support import FIRM, Partners, Support, Survey, nearest
@@ -143,15 +142,6 @@ def _link(
         own, other = np.linalg.solve(start.matrices[pair], group.matrices[pair])[:, :-1, :-1]
         drift = np.abs(own - other).max()
         firm = bool(error < group.spacing_for(MIDDLE_SIDE[group.ndim]) and drift < LONGEST_DRIFT)
-    TRACE.append(
-        (
-            (image, partners),
-            round(support.strength, 1),
-            round(support.dissent, 2),
-            fit and round(float(fit.errors[image, partners[0]]), 2),
-            firm,
-        )
-    )
     matrix = group.matrices[image] @ np.linalg.inv(group.matrices[partners[0]])
     merit = support.strength * support.some * (1 - support.dissent)
     return Link(image, partners, matrix, support, firm, merit)
@@ -188,7 +178,6 @@ def _climb(
     poses = [tree.poses[index] @ to_start for index in partners]
     together = Group.place(pyramids, [*poses, start.matrices[image]], start.model)
     last, others, found = len(partners), tuple(range(len(partners))), []
-    TRACE.append(("search", image, partners, rung))
     for rank, matrix in enumerate(search(together, reach, run.workers)):
         candidate = Group.place(pyramids, [*together.matrices[:-1], matrix], start.model)
         for group, fit in _attempts(candidate, run):

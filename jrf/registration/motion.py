@@ -3,9 +3,17 @@
 Vectors and matrices run over (image, parameter). A force is the slope of the cost.
 """
 
+import math
+
 import numpy as np
 
 from jrf.arrays import Flags, Floats, Pixels
+
+LONGEST_STEP = 1.5  # samples
+FIRST_GAIN, LARGEST_GAIN = 2.5, 4.0  # how many times longer than Newton's a step may be
+FLAT = 0.2  # a step that removed less of the force than this says nothing of the curvature
+NEAR = 0.4  # samples; the cost is close to quadratic only over shorter steps
+DEPTH = 3
 
 
 def compliance(stiffness: Floats, free: Flags, damping: float) -> Floats:
@@ -21,9 +29,10 @@ def compliance(stiffness: Floats, free: Flags, damping: float) -> Floats:
     metric = own + 1e-6 / n_images * own.sum(0)
     diagonal = metric.reshape(n_images, -1)[:, :: size + 1]
     diagonal += 1e-5 * diagonal + 1e-9  # a flat image has no stiffness at all
-    whitener = np.zeros_like(blocks)
-    whitener[images, :, images] = np.linalg.inv(np.linalg.cholesky(metric)) * free[:, None, None]
-    whitener = whitener.reshape(stiffness.shape)
+    whitener = np.zeros(stiffness.shape)
+    whitener.reshape(blocks.shape)[images, :, images] = (
+        np.linalg.inv(np.linalg.cholesky(metric)) * free[:, None, None]
+    )
     curvatures, modes = np.linalg.eigh(whitener @ blocks.reshape(stiffness.shape) @ whitener.T)
     modes = whitener.T @ modes
     response: Floats = modes / (np.maximum(curvatures, 0) + damping) @ modes.T
@@ -71,43 +80,48 @@ class Memory:
     """What the last steps showed of the true curvature: L-BFGS, with the compliance as its start.
 
     Where images agree weakly the stiffness is several times too high, and plain steps crawl.
+    Where they agree closely the minimum is a narrow well, which a long step jumps over.
     """
 
     def __init__(self, gain: float) -> None:
         self.gain = min(gain, FIRST_GAIN)
         self._pairs: list[tuple[Floats, Floats, float]] = []
-        self._force: Floats | None = None
-        self._step: Floats | None = None
+        self._last: tuple[Floats, Floats, float] | None = None  # force, step and size
+        self._limit = LONGEST_STEP
 
-    def step(self, response: Floats, force: Floats) -> Floats:
-        """The step that should bring this force to zero."""
-        if self._step is not None and self._force is not None:
-            self._learn(response, self._step, self._force, force)
-        self._force, shares = force, []
+    def step(self, response: Floats, force: Floats, metric: Floats) -> tuple[Floats, float]:
+        """The step (image, parameter) that should cancel the force, and its size by the metric."""
+        if self._last is not None:
+            self._learn(response, force, *self._last)
+        rest, shares = force, []
         for step, change, curvature in reversed(self._pairs):
-            shares.append(step @ force / curvature)
-            force = force - shares[-1] * change
-        ahead = self.gain * (response @ force)
+            shares.append(step @ rest / curvature)
+            rest = rest - shares[-1] * change
+        ahead = self.gain * (response @ rest)
         for step, change, curvature in self._pairs:
             ahead += (shares.pop() - change @ ahead / curvature) * step
-        return -ahead
+        steps = -ahead.reshape(-1, len(metric))
+        size = math.sqrt(abs((steps @ metric * steps).sum(1).max()))
+        if size > self._limit:
+            steps, size = steps * (self._limit / size), self._limit
+        self._last = force, steps.ravel(), size
+        return steps, size
 
-    def took(self, step: Floats, size: float) -> None:
-        self._step, self._near = step, size < NEAR
+    def rescale(self, factor: float) -> None:
+        """Carry on with `factor` times as many windows."""
+        self._pairs = [(step, factor * change, factor * c) for step, change, c in self._pairs]
+        self._last, self._limit = None, LONGEST_STEP
 
-    def _learn(self, response: Floats, step: Floats, before: Floats, after: Floats) -> None:
-        change = after - before
+    def _learn(
+        self, response: Floats, force: Floats, before: Floats, step: Floats, size: float
+    ) -> None:
+        change = force - before
         curvature, expected = float(step @ change), -float(step @ before)
+        overshot = curvature > 1.3 * expected
+        self._limit = 0.7 * size if overshot else min(1.3 * self._limit, LONGEST_STEP)
         if curvature > FLAT * expected > 0:
-            self._pairs = [*self._pairs[-DEPTH:], (step, change, curvature)] if self._near else []
+            self._pairs = [*self._pairs[-DEPTH:], (step, change, curvature)] if size < NEAR else []
             gain = curvature / (float(change @ response @ change) + 1e-30)
         else:  # far from a minimum, where the cost curves the wrong way
             self._pairs, gain = [], 2 * self.gain
         self.gain = min(max(gain, 1), LARGEST_GAIN)
-
-
-FIRST_GAIN = 2.5
-LARGEST_GAIN = 4
-FLAT = 0.2
-DEPTH = 3
-NEAR = 0.4

@@ -21,6 +21,8 @@ FIRM = {2: 8.0, 3: 16.0}
 MOST_DISSENT = 0.25
 MOST_PARTNERS = 4
 MOST_SETS = 6  # that an image is compared with, so that many strangers cost linear time
+PEAK = 0.4  # the share of a region's peak that is kept out of its chance
+SMALL_OVERLAP = 600  # samples; in so few, a fit can agree by chance, and chance is ill known
 NEGLIGIBLE = 0.5  # samples
 
 Partners = tuple[int, ...]
@@ -107,14 +109,13 @@ class Survey:
             n_shifts - PEAK
         )
         strength = float(here.sum()) / (math.sqrt(variances.sum()) + 1e-9)
+        shared = np.count_nonzero(fixed[0] * moving[0])
+        strength *= shared / (shared + SMALL_OVERLAP)
         chance = np.sqrt(variances)
         chance = np.hypot(chance, 0.2 * chance.sum() / len(chance))  # empty regions get no vote
         agree = np.count_nonzero((here > 2 * chance) & (here > best / 2))
         elsewhere = np.count_nonzero((best > 4 * chance) & (here < best / 2))
         return Support(strength, float(elsewhere / (agree + elsewhere + 1)))
-
-
-PEAK = 0.4
 
 
 def nearest(image: int, members: Sequence[int]) -> Partners:

@@ -14,6 +14,8 @@ from jrf.mixture import Mixture, Samples, Statistics
 from jrf.registration.group import Group
 from jrf.registration.windows import Batch, Windows
 
+WARM_UP = 4  # iterations of EM before a new mixture pulls
+
 
 @dataclass(frozen=True)
 class Pull:
@@ -120,9 +122,6 @@ class JointIntensity:
 
     def softening(self, batch: Batch) -> float:
         return 0.0
-
-
-WARM_UP = 4
 
 
 def _samples(batch: Batch) -> Samples:

@@ -12,7 +12,6 @@ from jrf.arrays import Floats, Pixels
 from jrf.hookspecs import Transform
 from jrf.registration.group import Group
 
-POW = 1
 LANES = kernels.LANES
 BLOCKS_PER_BATCH = 16  # a batch fits the cache, and is one thread's task
 CANDIDATES_PER_WINDOW = 6
@@ -94,7 +93,8 @@ def _candidates(group: Group, margin: Floats, count: int, rng: np.random.Generat
     corners = np.indices(cells).reshape(group.ndim, -1)
     corners = np.concatenate([corners, corners[:, : -corners.shape[1] % LANES]], 1)
     points: Floats = (corners + rng.random(corners.shape)) * (lengths / cells)[:, None]
-    return points + margin[:, None]
+    points += margin[:, None]
+    return points
 
 
 def _edge_weights(
@@ -105,7 +105,7 @@ def _edge_weights(
         kernels.edge_strength(sampler, np.ascontiguousarray(transform(points.T).T, float), out)
     seen = strengths < np.inf
     strengths = np.where(seen, np.minimum(strengths, STRONGEST_EDGE), np.float32(0))
-    strengths **= POW
+    np.sqrt(strengths, out=strengths)  # or the few strongest edges would take all the windows
     strengths /= strengths.sum(1, keepdims=True) + np.float32(1e-9)
     weights: Pixels = strengths.sum(0) * (seen.sum(0) > 1) + np.float32(1e-12)
     return weights

@@ -1,0 +1,118 @@
+"""Signatures of the compiled loops. Each is documented in its source under ``ext/``."""
+
+from jrf.arrays import Array, Floats, Indices, Pixels
+
+LEVEL: str
+LANES: int
+SPLINE_MARGIN: int
+
+class Level:
+    def __init__(self, pixels: Pixels, to_index: Floats, low: float, gain: float) -> None: ...
+
+def filter_planes(
+    source: Pixels,
+    row_taps: Pixels,
+    column_taps: Pixels,
+    row_step: int,
+    step: int,
+    row_margin: int,
+    margin: int,
+    least_known: float,
+    out: Pixels,
+    part: int,
+    parts: int,
+) -> None: ...
+def all_finite(values: Pixels) -> bool: ...
+def warp(
+    source: Pixels, matrix: Floats, cubic: bool, margin: float, out: Array, part: int, parts: int
+) -> None: ...
+def interpolate(
+    source: Pixels, indices: Pixels, cubic: bool, margin: float, out: Array
+) -> None: ...
+def sample_windows(
+    level: Level,
+    anchors: Floats,
+    image: int,
+    values: Pixels,
+    gradients: Pixels,
+    valid: Pixels,
+    first_block: int,
+) -> None: ...
+def edge_strength(level: Level, world: Floats, out: Pixels) -> None: ...
+def covariance_pull(values: Pixels, floor: float, residual: Pixels, precision: Pixels) -> None: ...
+def motion_forces(
+    gradients: Pixels, jacobian: Pixels, residual: Pixels, valid: Pixels, out: Pixels
+) -> None: ...
+def motion_stiffness(
+    gradients: Pixels, jacobian: Pixels, precision: Pixels, step: int, out: Floats
+) -> None: ...
+def covariance_softening(
+    values: Pixels, gradients: Pixels, jacobian: Pixels, floor: float, out: Floats
+) -> None: ...
+def mixture_distances(samples: Pixels, means: Pixels, whiteners: Pixels, out: Pixels) -> None: ...
+def student_t_density(
+    distance2: Pixels, dof: Floats, ndim: int, offsets: Floats, log_density: Pixels, weight: Pixels
+) -> None: ...
+def mixture_posterior(
+    log_density: Pixels, weight: Pixels, log_prior: Pixels, counted: Pixels
+) -> float: ...
+def mixture_moments(
+    samples: Pixels,
+    means: Pixels,
+    responsibilities: Pixels,
+    weights: Pixels,
+    counts: Floats,
+    moments: Floats,
+) -> None: ...
+def mixture_pull(
+    samples: Pixels,
+    means: Pixels,
+    precisions: Pixels,
+    weights: Pixels,
+    pixels: Indices,
+    scale: float,
+    residual: Pixels,
+    precision: Pixels,
+) -> None: ...
+def orientation_field(image: Pixels, side: int, margin: int, out: Pixels) -> float: ...
+def region_agreement(fixed: Pixels, moving: Pixels, out: Pixels) -> None: ...
+def impulse_rates(image: Pixels, low: float, high: float, n_runs: int) -> tuple[float, float]: ...
+def remove_impulses(
+    image: Pixels,
+    low: float,
+    high: float,
+    extreme: float,
+    uniform: float,
+    passes: int,
+    out: Pixels,
+    part: int,
+    parts: int,
+) -> None: ...
+def combine_details(
+    fine: Pixels,
+    coarse: Pixels,
+    carried: Pixels | None,
+    priority: Pixels,
+    out: Pixels,
+    energy: Pixels,
+    part: int,
+    parts: int,
+) -> None: ...
+def add_expanded(
+    coarse: Pixels, low: float, high: float, fine: Pixels, part: int, parts: int
+) -> None: ...
+def fill_expanded(coarse: Pixels, fine: Pixels, part: int, parts: int) -> None: ...
+def sage_step(
+    sources: Pixels,
+    fused: Pixels,
+    previous: Pixels,
+    momentum: float,
+    side: int,
+    floor: float,
+    out: Pixels,
+    part: int,
+    parts: int,
+) -> None: ...
+def edge_preservation(
+    sources: Pixels, fused: Pixels, out: Floats, part: int, parts: int
+) -> None: ...

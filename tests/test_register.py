@@ -1,0 +1,192 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
+
+import jrf
+from jrf.experiments import displace, landscape, phantom
+from jrf.geometry import lattice, scaling
+
+
+def statuses(result):
+    return [verdict.status for verdict in result.verdicts]
+
+
+@settings(max_examples=6)
+@given(seed=st.integers(0, 999))
+@pytest.mark.parametrize(
+    ("transform", "motion"),
+    [
+        ("translation", {"degrees": 0}),
+        ("rigid", {}),
+        ("similarity", {}),
+        ("affine", {"degrees": 5, "scale": 0.05, "shear": 0.15}),
+    ],
+)
+def test_known_displacements_are_recovered(scene, transform, motion, seed):
+    trial = displace(scene, seed=seed, **motion)
+    result = jrf.register(trial.images, transform=transform, seed=seed)
+    assert trial.apd(result.map_points) < 0.08
+    assert statuses(result) == ["ok"] * 4
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("mixture", ["student-t", "gaussian"])
+def test_the_phantom_is_aligned_by_its_ellipses(seed, mixture):
+    trial = displace(phantom(), crop=False, seed=seed)
+    result = jrf.register(trial.images, transform="rigid", mixture=mixture)
+    assert trial.apd(result.map_points) < 0.03
+
+
+@pytest.mark.parametrize("transform", ["rigid", "affine"])
+def test_volumes_use_the_same_engine(transform):
+    trial = displace(landscape((64, 72, 80))[:3], shift=3, degrees=5)
+    result = jrf.register(trial.images, transform=transform)
+    assert trial.apd(result.map_points) < 0.08
+    assert result.fused.shape == result.aligned[1].shape == trial.images[0].shape
+
+
+def test_the_search_finds_any_rotation(scene):
+    trial = displace(scene[:3], shift=10, degrees=180, seed=3)
+    assert trial.apd(jrf.register(trial.images, transform="rigid").map_points) < 0.15
+
+
+def test_each_image_has_its_own_grid(trial):
+    first, second = trial.images[:2]
+    coarse = ndimage.gaussian_filter(second, (0.5, 1))[::-1, ::2][5:].T
+    to_second = np.array([[0, -1, len(second) - 6], [2, 0, 0], [0, 0, 1.0]])
+    world = scaling([30, 30], [5e5, 5e6])
+    images = [jrf.Image(first, affine=world), jrf.Image(coarse, affine=world @ to_second)]
+    result = jrf.register(images, transform="rigid")
+    points = lattice(first.shape)
+    truth = jrf.Affine(np.linalg.solve(trial.to_scene[1], trial.to_scene[0]))(points)
+    found = jrf.Affine(to_second)(result.map_points(points, source=0, target=1))
+    assert np.abs(found - truth).max() < 0.15
+    assert_allclose(result.transforms[1](jrf.Affine(world)(points)), jrf.Affine(world)(found))
+    assert_array_equal(result.aligned[1].affine, world)
+
+
+def test_channels_move_together_and_can_be_chosen(trial, rng):
+    junk = rng.random(trial.images[1].shape, np.float32)
+    bands = jrf.Image(np.stack([50 * junk, trial.images[1]]), channel_axis=0)
+    result = jrf.register([trial.images[0], bands, *trial.images[2:]], channel=1)
+    assert trial.apd(result.map_points) < 0.08
+    assert_array_equal(result.aligned[1].pixels[0], result.apply(50 * junk, source=1))
+
+
+@pytest.mark.parametrize("trap", ["hot pixels", "holes", "pinholes", "units", "types"])
+def test_awkward_values_do_not_matter(trial, rng, trap):
+    images = [image.copy() for image in trial.images]
+    spots = rng.random(images[0].shape)
+    for index, image in enumerate(images):
+        if trap == "hot pixels":
+            image[spots < 0.002] = 500
+        elif trap == "holes":
+            image[:, : 20 * index] = [np.nan, np.inf][index % 2]
+        elif trap == "pinholes":
+            image[rng.random(image.shape) < 0.05] = np.nan
+        elif trap == "units":
+            images[index] = image.astype(float) * [1e-20, 1, -4e3, 1e25][index] + 1e9 * (index == 1)
+        else:
+            images[index] = np.asfortranarray(
+                (120 * image).astype([">u2", "i1", "f2", "i8"][index])
+            )
+            images[index].flags.writeable = False
+    assert trial.apd(jrf.register(images, transform="rigid").map_points) < 0.08
+
+
+@pytest.mark.parametrize("kind", ["another scene", "noise", "blank"])
+def test_a_stranger_fails_and_leaves_the_rest_alone(trial, rng, kind):
+    shape = trial.images[0].shape
+    stranger = {
+        "another scene": landscape(shape, seed=5)[0],
+        "noise": rng.random(shape),
+        "blank": np.ones(shape),
+    }[kind]
+    with pytest.warns(jrf.AlignmentWarning, match=r"images\[4\]: failed"):
+        result = jrf.register([*trial.images, stranger], transform="rigid")
+    assert statuses(result) == ["ok"] * 4 + ["failed"]
+    assert trial.apd(result.map_points) < 0.08
+    without = jrf.register(trial.images, transform="rigid").fused
+    assert np.abs(result.fused.pixels - without.pixels).mean() < 0.01
+
+
+def test_the_reason_says_when_the_reference_is_the_stranger(trial, rng):
+    with pytest.warns(jrf.AlignmentWarning, match="reference matches no other"):
+        result = jrf.register(
+            [rng.random(trial.images[0].shape), *trial.images[:2]], transform="rigid"
+        )
+    assert statuses(result) == ["ok", "failed", "failed"]
+
+
+def test_the_rotation_of_a_plain_disc_is_doubted():
+    radius = np.hypot(*(np.indices((200, 200)) - 99.5))
+    disc = 1 / (1 + np.exp(radius - 70))
+    with pytest.warns(jrf.AlignmentWarning, match="doubtful"):
+        jrf.register(displace([disc, 1 - disc], crop=False).images, transform="rigid")
+
+
+def test_order_and_reference_do_not_change_the_estimate(trial):
+    points = lattice(trial.images[0].shape)
+    one = jrf.register(trial.images).map_points(points, source=0, target=2)
+    other = jrf.register(trial.images[::-1], reference=2).map_points(points, source=3, target=1)
+    assert np.abs(one - other).mean() < 0.03
+
+
+def test_outputs_lie_on_the_reference_and_inputs_are_untouched(trial, scene):
+    before = [image.copy() for image in trial.images]
+    result = jrf.register(trial.images, reference=1)
+    expected = ndimage.affine_transform(scene[0], trial.to_scene[1], output_shape=before[1].shape)
+    assert np.nanmean(np.abs(result.aligned[0].pixels - expected)) < 0.005
+    assert np.isfinite(result.fused).all()
+    assert_array_equal(result.aligned[1], before[1])
+    assert_array_equal(trial.images, before)
+
+
+def test_masks_hide_what_would_mislead(trial, rng):
+    keep = np.indices(trial.images[0].shape)[1] < 100
+    decoy = ndimage.gaussian_filter(rng.random(keep.shape), 1.5) * 4 - 1.5
+    covered = [np.where(keep, image, decoy) for image in trial.images]
+    result = jrf.register(covered, transform="rigid", masks=[keep] * 4)
+    assert trial.apd(result.map_points) < 0.2
+    assert np.isfinite(result.aligned[1].pixels[50:-50, 150:-50]).all()
+
+
+def test_initial_matrices_reach_what_no_search_does(trial):
+    mirror = scaling([1, -1], [0, trial.images[1].shape[1] - 1])
+    images = [trial.images[0], trial.images[1][:, ::-1]]
+    result = jrf.register(images, transform="rigid", initial=[None, mirror])
+    truth = mirror @ np.linalg.solve(trial.to_scene[1], trial.to_scene[0])
+    assert_allclose(result.transforms[1].matrix, truth, atol=0.1)
+
+
+def test_the_model_and_progress_are_reported(trial):
+    seen = []
+    method = jrf.Method(n_components=3)
+    model = jrf.register(trial.images, method=method, progress=lambda _, d: seen.append(d)).model
+    assert model.joint.means.shape == (3, 4)
+    assert model.joint.weights.sum() == pytest.approx(1)
+    assert model.log_likelihood[-1] > model.log_likelihood[0]
+    assert (seen[0], seen[-1], seen) == (0, 1, sorted(seen))
+
+
+@pytest.mark.filterwarnings("ignore::jrf.AlignmentWarning")
+@settings(max_examples=25)
+@given(
+    st.lists(st.tuples(st.integers(16, 70), st.integers(16, 300)), min_size=2, max_size=3),
+    st.sampled_from(["noise", "blank", "one dot", "mostly missing"]),
+)
+def test_hopeless_images_get_a_verdict_and_no_crash(shapes, kind):
+    rng = np.random.default_rng(shapes[0])
+    images = [rng.random(shape) if kind != "blank" else np.zeros(shape) for shape in shapes]
+    for image in images:
+        if kind == "one dot":
+            image[...] = image == image.max()
+        elif kind == "mostly missing":
+            image[image < np.quantile(image, 0.98)] = np.nan
+    result = jrf.register(images, transform="similarity")
+    assert "ok" not in statuses(result)[1:]
+    assert np.isfinite([transform.matrix for transform in result.transforms]).all()
+    assert result.fused.shape == result.aligned[1].shape == shapes[0]
