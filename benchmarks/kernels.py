@@ -20,7 +20,7 @@ BATCH = 4096
 
 def e_step():
     table = np.random.default_rng(0).standard_t(4, (64 * BATCH, 6)).astype(np.float32)
-    theirs = GaussianMixture(9, init_params="random_from_data", tol=np.inf, random_state=0)
+    theirs = GaussianMixture(9, init_params="random_from_data", tol=1e9, random_state=0)
     theirs.fit(table[:BATCH])
     their_time = timed(lambda: theirs.predict_proba(table), repeats=7)[1]
     heading("E-step, 6 dimensions, 9 components", "ns a sample", "Times scikit-learn's speed")

@@ -87,7 +87,8 @@ class Image:
         check_shape(shape, array.size)
         usable = None if mask is None else _checked_mask(mask, shape)
         if isinstance(pixels, np.ma.MaskedArray) and pixels.mask.any():
-            seen = ~pixels.mask.any(() if channel_axis is None else channel_axis)
+            hidden = np.ma.getmaskarray(pixels)
+            seen = np.asarray(~hidden.any(() if channel_axis is None else channel_axis))
             usable = seen if usable is None else usable & seen
         matrix = np.eye(len(shape) + 1) if affine is None else checked_affine(affine, len(shape))
         values = (array, matrix, channel_axis, rgb, usable, name, path)

@@ -19,7 +19,7 @@ from jrf.threads import Workers
 DAMPING = 0.05
 STALE = 0.2  # the distance, in samples, after which the stiffness is measured again
 # Shares of the sampling error: a step that needs no other, on the same and on fresh windows.
-NEGLIGIBLE, LUCK = 0.5, 0.8
+NEGLIGIBLE, LUCK = 0.5, {2: 0.4, 3: 0.8}
 SAMPLES_PER_WINDOW = 8  # more windows than that would only overlap
 STIFFNESS_BATCHES = 2
 BATCHES_PER_EXACT = 4  # the exact Hessian is measured on one batch in this many
@@ -117,7 +117,7 @@ def refine(
     # The curvature is now known, so one step on the new windows removes the luck of the old ones.
     more = Windows.draw(fit.group, spacing, run.window, wanted, run.rng)
     memory.rescale(len(more) / len(windows))
-    luck = min(LUCK * fit.sampling * fit.gain, 0.3)
+    luck = min(LUCK[group.ndim] * fit.sampling * fit.gain, 0.3)
     effort = replace(effort, terms=fit.terms, tolerance=max(effort.tolerance, luck))
     return _converge(fit.group, more, effort, run, free, memory)
 
@@ -136,7 +136,7 @@ def _converge(
         step, size = memory.step(response, forces.sum(1, dtype=float), metric)
         moves = zip(group.transforms, step, strict=True)
         group = group.moved([transform.stepped(each) for transform, each in moves])
-        travelled += size
+        travelled += math.inf if memory.overshot else size
         if size < max(effort.tolerance, min(NEGLIGIBLE * sampling * memory.gain, 0.1)):
             break
     return Fit(group, terms, windows, free, forces, sampling, memory.gain)

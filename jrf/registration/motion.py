@@ -12,6 +12,7 @@ from jrf.arrays import Flags, Floats, Pixels
 LONGEST_STEP = 1.5  # samples
 FIRST_GAIN, LARGEST_GAIN = 2.5, 4.0  # how many times longer than Newton's a step may be
 FLAT = 0.2  # a step that removed less of the force than this says nothing of the curvature
+OVERSHOOT = 1.7  # a step that reversed the force, by this share of it, jumped over the minimum
 NEAR = 0.4  # samples; the cost is close to quadratic only over shorter steps
 DEPTH = 3
 
@@ -87,7 +88,8 @@ class Memory:
         self.gain = min(gain, FIRST_GAIN)
         self._pairs: list[tuple[Floats, Floats, float]] = []
         self._last: tuple[Floats, Floats, float] | None = None  # force, step and size
-        self._limit = LONGEST_STEP
+        self._ceiling = LARGEST_GAIN
+        self.overshot = False
 
     def step(self, response: Floats, force: Floats, metric: Floats) -> tuple[Floats, float]:
         """The step (image, parameter) that should cancel the force, and its size by the metric."""
@@ -102,26 +104,29 @@ class Memory:
             ahead += (shares.pop() - change @ ahead / curvature) * step
         steps = -ahead.reshape(-1, len(metric))
         size = math.sqrt(abs((steps @ metric * steps).sum(1).max()))
-        if size > self._limit:
-            steps, size = steps * (self._limit / size), self._limit
+        if size > LONGEST_STEP:
+            steps, size = steps * (LONGEST_STEP / size), LONGEST_STEP
         self._last = force, steps.ravel(), size
         return steps, size
 
     def rescale(self, factor: float) -> None:
         """Carry on with `factor` times as many windows."""
         self._pairs = [(step, factor * change, factor * c) for step, change, c in self._pairs]
-        self._last, self._limit = None, LONGEST_STEP
+        self._last = None
 
     def _learn(
         self, response: Floats, force: Floats, before: Floats, step: Floats, size: float
     ) -> None:
         change = force - before
         curvature, expected = float(step @ change), -float(step @ before)
-        overshot = curvature > 1.3 * expected
-        self._limit = 0.7 * size if overshot else min(1.3 * self._limit, LONGEST_STEP)
-        if curvature > FLAT * expected > 0:
-            self._pairs = [*self._pairs[-DEPTH:], (step, change, curvature)] if size < NEAR else []
+        self.overshot = curvature > OVERSHOOT * expected
+        if self.overshot:  # fall back toward plain EM, which goes straight to the bottom of a well
+            self._pairs, gain = [], 1.0
+            self._ceiling = max(1, 0.6 * self._ceiling)
+        elif curvature > FLAT * expected > 0:
+            trusted = size < NEAR and self._ceiling > 1.5
+            self._pairs = [*self._pairs[-DEPTH:], (step, change, curvature)] if trusted else []
             gain = curvature / (float(change @ response @ change) + 1e-30)
         else:  # far from a minimum, where the cost curves the wrong way
             self._pairs, gain = [], 2 * self.gain
-        self.gain = min(max(gain, 1), LARGEST_GAIN)
+        self.gain = min(max(gain, 1), self._ceiling)
