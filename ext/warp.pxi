@@ -69,11 +69,35 @@ cdef inline void _bilinear(
         out[i] = top + fractions[RUN + i] * (bottom - top)
 
 
-cdef void _linear(const Grid *grid, float *points, Py_ssize_t n, float *out) noexcept nogil:
+cdef inline void _locate_inside(
+    const Grid *grid, float *points, Py_ssize_t n, int32_t *offsets
+) noexcept nogil:
+    """`_locate` for linear interpolation at points that are known to be in the image."""
+    cdef Py_ssize_t i
+    cdef int32_t z = 0, y, x, row = grid.stride[1], plane = grid.stride[0]
+    cdef int32_t last_z = grid.shape[0] - 2, last_y = grid.shape[1] - 2, last_x = grid.shape[2] - 2
+    cdef bint deep = grid.first_axis == 0
+    for i in range(n):
+        if deep:
+            z = max(min(<int32_t>points[i], last_z), 0)
+            points[i] -= z
+        y = max(min(<int32_t>points[RUN + i], last_y), 0)
+        x = max(min(<int32_t>points[2 * RUN + i], last_x), 0)
+        points[RUN + i] -= y
+        points[2 * RUN + i] -= x
+        offsets[i] = z * plane + y * row + x
+
+
+cdef void _linear(
+    const Grid *grid, float *points, Py_ssize_t n, bint inside, float *out
+) noexcept nogil:
     cdef int32_t offsets[RUN]
     cdef float behind[RUN]
     cdef Py_ssize_t i
-    _locate(grid, points, n, 0, 0, 1, offsets)
+    if inside:
+        _locate_inside(grid, points, n, offsets)
+    else:
+        _locate(grid, points, n, 0, 0, 1, offsets)
     _bilinear(grid.data, grid.stride[1], offsets, points, n, out)
     if grid.first_axis == 0:
         _bilinear(grid.data + grid.stride[0], grid.stride[1], offsets, points, n, behind)
@@ -155,7 +179,7 @@ cdef void _resample(
         if cubic:
             _cubic(grid, points, n, out)
         else:
-            _linear(grid, points, n, out)
+            _linear(grid, points, n, False, out)
         for i in range(n):
             out[i] = out[i] if inside[i] else <float>NAN
     else:

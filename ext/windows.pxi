@@ -94,6 +94,12 @@ cdef void _sample_patch(
             origin[axis][l] = <float>centre[l]
             value = _min(origin[axis][l], last - origin[axis][l])
             known[l] = known[l] if value >= extent[l] else <float>0
+    for axis in range(ndim):  # a window that is not inside reads only the first pixel
+        for l in range(LANES):
+            origin[axis][l] = origin[axis][l] if known[l] else <float>0
+        for j in range(3):
+            for l in range(LANES):
+                steps[axis][j][l] = steps[axis][j][l] if known[l] else <float>0
     if level.large:
         for l in range(LANES):
             if known[l]:
@@ -110,7 +116,7 @@ cdef void _sample_patch(
                     j, across = (first + axis) * RUN + (row * side + x) * LANES, x - reach
                     for l in range(LANES):
                         points[j + l] = line[l] + across * steps[axis][2][l]
-        _linear(&level.grid, points, rows * side * LANES, patch + start * side * LANES)
+        _linear(&level.grid, points, rows * side * LANES, True, patch + start * side * LANES)
         start += rows
     _fill(line, 0)
     for j in range(n_rows * side):

@@ -21,8 +21,6 @@ STALE = 0.2  # the distance, in samples, after which the stiffness is measured a
 # Shares of the sampling error: a step that needs no other, on the same and on fresh windows.
 NEGLIGIBLE, LUCK = 0.5, {2: 0.4, 3: 0.8}
 SAMPLES_PER_WINDOW = 8  # more windows than that would only overlap
-STIFFNESS_BATCHES = 2
-BATCHES_PER_EXACT = 4  # the exact Hessian is measured on one batch in this many
 MOST_SLACK = 12  # beyond it, only the pixel grid holds a motion such as the rotation of a disc
 # By dimension.
 STIFFNESS_PIXEL_STEP = {2: 3, 3: 7}
@@ -72,7 +70,7 @@ class Fit:
         It is infinite where the scene leaves one of the motions free.
         """
         group, windows = self.group, self.windows
-        mapped, used = windows.mapped(group.transforms), windows.batches[::BATCHES_PER_EXACT]
+        mapped, used = windows.mapped(group.transforms), windows.spread
         stiffness = softening = np.zeros((len(self.forces),) * 2)
         for blocks in used:
             batch = windows.sample(mapped, blocks)
@@ -147,7 +145,7 @@ def _measure(
 ) -> tuple[Pixels, Floats | None, tuple[Term, ...]]:
     """One pass over the windows: their forces, perhaps the stiffness, and the updated terms."""
     mapped = windows.mapped(group.transforms)
-    n_stiff = min(len(windows.batches), STIFFNESS_BATCHES) * stiffness
+    n_stiff = len(windows.spread) * stiffness
 
     def visit(index: int) -> tuple[Pixels, Floats | None, list[Any]]:
         batch = windows.sample(mapped, windows.batches[index])

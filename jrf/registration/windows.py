@@ -14,6 +14,7 @@ from jrf.registration.group import Group
 
 LANES = kernels.LANES
 BLOCKS_PER_BATCH = 16  # a batch fits the cache, and is one thread's task
+BATCHES_PER_SPREAD = 4
 CANDIDATES_PER_WINDOW = 6
 STRONGEST_EDGE = 1.0  # of the image's range; a stronger one draws no more windows
 
@@ -33,7 +34,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Windows:
-    """Windows that stay put in the frame while the images move. Each batch covers all of it."""
+    """Windows that stay put in the frame while the images move."""
 
     anchors: Floats  # all centres, then the points one sample further along each axis
     jacobian: Pixels
@@ -53,7 +54,11 @@ class Windows:
         samplers = [level.sampler for level in group.levels(spacing)]
         candidates = _candidates(group, steps * (side // 2 + 1), CANDIDATES_PER_WINDOW * count, rng)
         weights = _edge_weights(group.transforms, samplers, candidates).cumsum(dtype=float)
-        marks = (np.arange(count).reshape(-1, n_batches).T.ravel() + 0.5) * (weights[-1] / count)
+        # A few batches are spread over the frame. The rest are compact, and reuse what is cached.
+        spread = np.arange(count).reshape(-1, n_batches).T
+        even = np.arange(n_batches) % BATCHES_PER_SPREAD == 0
+        order = np.concatenate([spread[even].ravel(), np.sort(spread[~even], None)])
+        marks = (order + 0.5) * (weights[-1] / count)
         # A strong edge draws one candidate several times, so each draw is moved a little.
         centres = candidates[:, np.searchsorted(weights, marks)]
         centres += steps[:, None] * (rng.random((ndim, count)) - 0.5)
@@ -65,6 +70,11 @@ class Windows:
 
     def __len__(self) -> int:
         return len(self.jacobian) * LANES
+
+    @property
+    def spread(self) -> Sequence[slice]:
+        """The first few batches, each of which is a fair sample of all the windows."""
+        return self.batches[: math.ceil(len(self.batches) / BATCHES_PER_SPREAD)]
 
     @property
     def centres(self) -> Floats:
