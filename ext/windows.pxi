@@ -77,7 +77,7 @@ cdef void _sample_patch(
     cdef float known[LANES]
     cdef float line[LANES]
     cdef float points[3 * RUN]
-    cdef float reach = side // 2, last, z, y, across, value, low = level.low, gain = level.gain
+    cdef float reach = <float>0.5 * (side - 1), last, z, y, across, value, low = level.low, gain = level.gain
     _fill(known, 1)
     for axis in range(ndim):
         level.index(anchors, pitch, axis, centre)
@@ -131,45 +131,54 @@ cdef void _sample_patch(
     _copy(known, valid)
 
 
-cdef void _three_taps(
-    const float *source, Py_ssize_t outer, Py_ssize_t side, Py_ssize_t inner, bint slope,
-    float *out,
+cdef void _along_axis(
+    const float *source, Py_ssize_t outer, Py_ssize_t side, Py_ssize_t inner, Py_ssize_t rim,
+    bint slope, float *out,
 ) noexcept nogil:
-    """Smooth or differentiate [outer][side][inner] along its middle axis, which shrinks by 2."""
-    cdef Py_ssize_t n = (side - 2) * inner, o, i
+    """Smooth or differentiate [outer][side][inner] along its middle axis, which loses `rim`."""
+    cdef Py_ssize_t n = (side - rim) * inner, o, i
+    cdef float per_sample = <float>1 / rim
     cdef const float *a
     cdef float *result
     for o in range(outer):
         a, result = source + o * side * inner, out + o * n
         if slope:
             for i in range(n):
-                result[i] = <float>0.5 * (a[i + 2 * inner] - a[i])
+                result[i] = per_sample * (a[i + rim * inner] - a[i])
+        elif rim == 1:
+            for i in range(n):
+                result[i] = <float>0.5 * (a[i] + a[i + inner])
         else:
             for i in range(n):
                 result[i] = <float>0.25 * ((a[i] + a[i + 2 * inner]) + <float>2 * a[i + inner])
 
 
+cdef inline Py_ssize_t _rim(Py_ssize_t ndim) noexcept nogil:
+    """The samples that smoothing uses up along an axis. A mean of 8 is enough in a volume."""
+    return 2 if ndim == 2 else 1
+
+
 cdef void _smooth_and_slopes(
     float *work, Py_ssize_t ndim, Py_ssize_t side, Py_ssize_t size, float *values, float *gradients
 ) noexcept nogil:
-    """Binomial values and Sobel gradients of the patch at `work`, which has 2 * ndim buffers."""
-    cdef Py_ssize_t axis, k, outer = 1, inner = size, n = LANES
+    """Smoothed values and gradients of the patch at `work`, which has 2 * ndim buffers."""
+    cdef Py_ssize_t axis, k, outer = 1, inner = size, n = LANES, rim = _rim(ndim)
     cdef float *source = work
     cdef float *target = work + ndim * size
     cdef float *slopes
     cdef bint final
     for axis in range(ndim):
-        n *= side - 2
+        n *= side - rim
     for axis in range(ndim):
         final, inner = axis == ndim - 1, inner // side
-        _three_taps(source, outer, side, inner, False, values if final else target)
+        _along_axis(source, outer, side, inner, rim, False, values if final else target)
         for k in range(axis + 1):
             slopes = gradients + k * n if final else target + (k + 1) * size
             if k == axis:
-                _three_taps(source, outer, side, inner, True, slopes)
+                _along_axis(source, outer, side, inner, rim, True, slopes)
             else:
-                _three_taps(source + (k + 1) * size, outer, side, inner, False, slopes)
-        source, target, outer = target, source, outer * (side - 2)
+                _along_axis(source + (k + 1) * size, outer, side, inner, rim, False, slopes)
+        source, target, outer = target, source, outer * (side - rim)
 
 
 cdef Py_ssize_t _window_side(Py_ssize_t n_pixels, Py_ssize_t ndim) except -1:
@@ -196,7 +205,7 @@ def sample_windows(
     """
     cdef Py_ssize_t ndim = 3 - level.grid.first_axis, n_windows = anchors.shape[1] // (ndim + 1)
     cdef Py_ssize_t n_blocks = values.shape[0], n_images = values.shape[1], block
-    cdef Py_ssize_t side = _window_side(values.shape[2], ndim) + 2
+    cdef Py_ssize_t side = _window_side(values.shape[2], ndim) + _rim(ndim)
     _require_shape(anchors.shape, (ndim, (ndim + 1) * n_windows), "anchors")
     _require_shape(gradients.shape, (n_blocks, n_images, ndim, values.shape[2], LANES), "gradients")
     _require_shape(valid.shape, (n_blocks, n_images, LANES), "valid")

@@ -44,9 +44,10 @@ class Method:
     def plan(self, family: Family, ndim: int, rng: np.random.Generator, workers: Workers) -> Run:
         local = LocalCovariance()
         joint = JointIntensity(family, self.n_components, self.joint_weight)
+        fewest, tolerance, growth = (512, 0.0075, 6) if ndim == 2 else (384, 0.03, 1.7)
         return Run(
             rough=Effort((local,), 128, 1024, enough=0.2, tolerance=0.05),
-            precise=Effort((local, joint), 512, 6400, 0.03, 0.0075, growth=6 if ndim == 2 else 2),
+            precise=Effort((local, joint), fewest, 6400, 0.03, tolerance, growth),
             window=int(self.window or (7 if ndim == 2 else 5)),
             rng=rng,
             workers=workers,

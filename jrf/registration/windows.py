@@ -15,7 +15,7 @@ from jrf.registration.group import Group
 LANES = kernels.LANES
 BLOCKS_PER_BATCH = 16  # a batch fits the cache, and is one thread's task
 BATCHES_PER_SPREAD = 4
-CANDIDATES_PER_WINDOW = 6
+CANDIDATES_PER_WINDOW = 4
 STRONGEST_EDGE = 1.0  # of the image's range; a stronger one draws no more windows
 
 
