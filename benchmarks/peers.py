@@ -3,8 +3,10 @@
 Each takes images and "rigid" or "affine", and returns a matrix from the first image into each.
 """
 
+import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -29,6 +31,19 @@ def in_array_order(matrix: np.ndarray) -> np.ndarray:
     return matrix[np.ix_(order, order)]
 
 
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """elastix prints from C++, whatever it is told."""
+    saved = os.dup(1)
+    with open(os.devnull, "w") as sink:
+        os.dup2(sink.fileno(), 1)
+        try:
+            yield
+        finally:
+            os.dup2(saved, 1)
+            os.close(saved)
+
+
 def _itk(model: str, ndim: int):
     import SimpleITK as sitk
 
@@ -51,7 +66,7 @@ def elastix(images: Sequence[np.ndarray], model: str) -> Matrices:
         run.SetFixedImage(sitk.GetImageFromArray(images[0]))
         run.SetMovingImage(sitk.GetImageFromArray(image))
         run.SetParameterMap(settings)
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, _quiet():
             run.SetOutputDirectory(scratch)
             run.Execute()
         found = run.GetTransformParameterMap()[0]

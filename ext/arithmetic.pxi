@@ -110,6 +110,30 @@ cdef inline void _centre(const float *rows, Py_ssize_t n, float *out) noexcept n
         _copy(row, out + i * LANES)
 
 
+cdef void _invert(float *c, Py_ssize_t n) noexcept nogil:
+    """In each lane, invert a positive definite matrix [n][n] in place, by Gauss-Jordan."""
+    cdef float entry[LANES]
+    cdef float pivot[LANES]
+    cdef float factor[LANES]
+    cdef Py_ssize_t d, e, k, l
+    for k in range(n):
+        for l in range(LANES):
+            pivot[l] = <float>1 / c[(k * n + k) * LANES + l]
+        _fill(c + (k * n + k) * LANES, 1)
+        for e in range(n):
+            for l in range(LANES):
+                c[(k * n + e) * LANES + l] *= pivot[l]
+        for d in range(n):
+            if d == k:
+                continue
+            _copy(c + (d * n + k) * LANES, factor)
+            _fill(c + (d * n + k) * LANES, 0)
+            for e in range(n):
+                _copy(c + (k * n + e) * LANES, entry)
+                for l in range(LANES):
+                    c[(d * n + e) * LANES + l] -= factor[l] * entry[l]
+
+
 cdef inline Py_ssize_t _round_up(Py_ssize_t n) noexcept nogil:
     return (n + LANES - 1) // LANES * LANES
 

@@ -4,11 +4,9 @@ cdef void _window_precision(
     const float *values, Py_ssize_t n_images, Py_ssize_t n_pixels, float floor, float *centred,
     float *variances, float *precision,
 ) noexcept nogil:
-    """Centre the values, and invert their covariance [image][image][lane] by symmetric sweeps."""
-    cdef Py_ssize_t size = n_pixels * LANES, d, e, k, l
+    """Centre the values, and invert their covariance [image][image][lane]."""
+    cdef Py_ssize_t size = n_pixels * LANES, d, e, l
     cdef float entry[LANES]
-    cdef float pivot[LANES]
-    cdef float factor[LANES]
     cdef float *c = precision
     for d in range(n_images):
         _centre(values + d * size, n_pixels, centred + d * size)
@@ -23,22 +21,7 @@ cdef void _window_precision(
                 _copy(entry, variances + d * LANES)
             _copy(entry, c + (d * n_images + e) * LANES)
             _copy(entry, c + (e * n_images + d) * LANES)
-    for k in range(n_images):
-        for l in range(LANES):
-            pivot[l] = <float>1 / c[(k * n_images + k) * LANES + l]
-        _fill(c + (k * n_images + k) * LANES, 1)
-        for e in range(n_images):
-            for l in range(LANES):
-                c[(k * n_images + e) * LANES + l] *= pivot[l]
-        for d in range(n_images):
-            if d == k:
-                continue
-            _copy(c + (d * n_images + k) * LANES, factor)
-            _fill(c + (d * n_images + k) * LANES, 0)
-            for e in range(n_images):
-                _copy(c + (k * n_images + e) * LANES, entry)
-                for l in range(LANES):
-                    c[(d * n_images + e) * LANES + l] -= factor[l] * entry[l]
+    _invert(c, n_images)
 
 
 def covariance_pull(

@@ -255,3 +255,50 @@ def mixture_pull(
                         out, entry = &precision[block, i, j, 0], precisions[k, i, j]
                         for l in range(LANES):
                             out[l] += entry * share[l]
+
+
+def mixture_along(
+    const float[:, :, :, ::1] samples not None,
+    const float[:, ::1] means not None,
+    const float[:, :, ::1] precisions not None,
+    const float[:, :, :, ::1] weights not None,
+    const float[:, :, ::1] direction not None,
+    float[:, :, ::1] slope not None,
+    float[:, :, ::1] curvature not None,
+):
+    """Add the two derivatives of EM's cost, as each sample moves in its window's direction."""
+    cdef Batch b = _batch(samples, means)
+    cdef Py_ssize_t n = b.n_dims, block, row, k, i, j, l
+    _require_shape(precisions.shape, (b.n_components, n, n), "precisions")
+    _require_per_component(b, weights.shape, "weights")
+    _require_shape(direction.shape, (b.n_blocks, n, LANES), "direction")
+    _require_shape(slope.shape, (b.n_blocks, b.n_rows, LANES), "slope")
+    _require_shape(curvature.shape, (b.n_blocks, b.n_rows, LANES), "curvature")
+    cdef _Scratch scratch = _Scratch(2 * n * LANES)
+    cdef float *pulled = scratch.data
+    cdef float *gaps = pulled + n * LANES
+    cdef const float *v
+    cdef float *first
+    cdef float *second
+    cdef float total[LANES]
+    cdef float stiffness[LANES]
+    cdef float entry
+    with nogil:
+        for block in range(b.n_blocks):
+            for k in range(b.n_components):
+                for i in range(n):
+                    _fill(total, 0)
+                    for j in range(n):
+                        v, entry = &direction[block, j, 0], precisions[k, i, j]
+                        for l in range(LANES):
+                            total[l] += entry * v[l]
+                    _copy(total, pulled + i * LANES)
+                _dot(pulled, &direction[block, 0, 0], n, stiffness)
+                for row in range(b.n_rows):
+                    _gaps(b, &samples[block, 0, row, 0], &means[k, 0], gaps)
+                    _dot(pulled, gaps, n, total)
+                    v = &weights[block, k, row, 0]
+                    first, second = &slope[block, row, 0], &curvature[block, row, 0]
+                    for l in range(LANES):
+                        first[l] += v[l] * total[l]
+                        second[l] += v[l] * stiffness[l]

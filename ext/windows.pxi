@@ -77,7 +77,8 @@ cdef void _sample_patch(
     cdef float known[LANES]
     cdef float line[LANES]
     cdef float points[3 * RUN]
-    cdef float reach = <float>0.5 * (side - 1), last, z, y, across, value, low = level.low, gain = level.gain
+    cdef float reach = <float>0.5 * (side - 1), low = level.low, gain = level.gain
+    cdef float last, z, y, across, value
     _fill(known, 1)
     for axis in range(ndim):
         level.index(anchors, pitch, axis, centre)

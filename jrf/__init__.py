@@ -31,10 +31,11 @@ from jrf.image import Image
 from jrf.io import read, write
 from jrf.linear import LinearModel, LinearTransform
 from jrf.mixture import Mixture
+from jrf.model import Model
 from jrf.pipeline import fuse, register, score
 from jrf.presets import Method
 from jrf.registration.verdict import Verdict
-from jrf.result import Model, Result
+from jrf.result import Result
 from jrf.storage import load
 from jrf.threads import Workers
 

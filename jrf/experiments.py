@@ -13,7 +13,7 @@ from jrf.geometry import Affine
 from jrf.resample import warp
 from jrf.threads import SERIAL
 
-__all__ = ["SENSORS", "Trial", "displace", "landscape", "phantom"]
+__all__ = ["SENSORS", "Trial", "corrupt", "displace", "landscape", "phantom"]
 
 SENSORS = ("visible", "infrared", "thermal", "radar")
 # What each sensor sees of: five kinds of field, water, a road, a roof, and a fire.
@@ -83,6 +83,18 @@ def phantom(size: int = 256) -> list[Pixels]:
         for d in range(4)
     ]
     return [each.reshape(size, 4, size, 4).mean((1, 3)).astype(np.float32) for each in sensors]
+
+
+def corrupt(image: ArrayLike, level: float, *, seed: int = 0) -> Pixels:
+    """The paper's noise, on an image from 0 to 1.
+
+    It adds Student-t noise (3 degrees of freedom) of variance `level`, and then salt and pepper of
+    that density. The paper says only that its noise is not Gaussian.
+    """
+    rng, shape = np.random.default_rng(seed), np.shape(image)
+    noisy = np.asarray(image) + np.sqrt(level / 3) * rng.standard_t(3, shape)
+    noisy = np.where(rng.random(shape) < level, rng.integers(0, 2, shape), noisy)
+    return noisy.clip(0, 1).astype(np.float32)
 
 
 @dataclass(frozen=True)

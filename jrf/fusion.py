@@ -44,13 +44,22 @@ class Scale:
 def grey_levels(image: Image, *, stretch: bool, out: Pixels | None = None) -> tuple[Pixels, Scale]:
     """The luminance or channel mean from 0 to 255: as it is, or stretched by a robust range."""
     offset = image.pedestal()
-    values, scale = image.grey(offset=offset), Scale()
+    values = image.grey(offset=offset)
+    low, high = span_of(values, stretch=stretch)
+    scale = Scale(offset, low, 255 / (high - low))
+    return scale.apply(values, out), scale
+
+
+def span_of(values: Pixels, *, stretch: bool) -> tuple[float, float]:
+    """The values that stand for black and white."""
     if not filters.is_complete(values) and not np.isfinite(values).any():
         raise InputError(ALL_MISSING)
-    if stretch:
-        low, high = filters.robust_range(values, TAIL, RANGE_SAMPLE)
-        scale = Scale(offset, low, 255 / (high - low) if high - low > 1e-35 else 0)
-    return scale.apply(values, out), scale
+    low, high = filters.robust_range(values, TAIL, RANGE_SAMPLE) if stretch else (0, 255)
+    return low, high if high - low > 1e-35 else low + max(1, abs(low))
+
+
+def all_eight_bit(images: Sequence[Image]) -> bool:
+    return all(image.dtype == np.uint8 for image in images)
 
 
 def fuse_images(
@@ -62,7 +71,7 @@ def fuse_images(
     workers: Workers,
 ) -> Image:
     """Fuse onto a grid. Each map leads from its indices to an image's, or is None if it is that."""
-    eight_bit = all(image.dtype == np.uint8 for image in images)
+    eight_bit = all_eight_bit(images)
     fused, known, scales = _fuse_grey(images, maps, shape, rule, workers, stretch=not eight_bit)
     colours = [each for each in zip(images, maps, scales, strict=True) if each[0].rgb]
     if colours:

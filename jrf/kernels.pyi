@@ -116,3 +116,16 @@ def sage_step(
 def edge_preservation(
     sources: Pixels, fused: Pixels, out: Floats, part: int, parts: int
 ) -> None: ...
+def mixture_along(
+    samples: Pixels,
+    means: Pixels,
+    precisions: Pixels,
+    weights: Pixels,
+    direction: Pixels,
+    slope: Pixels,
+    curvature: Pixels,
+) -> None: ...
+def formation_residual(joint: Pixels, alpha: Pixels, beta: Pixels, out: Pixels) -> None: ...
+def formation_fit(
+    joint: Pixels, weights: Pixels, precisions: Pixels, alpha: Pixels, beta: Pixels
+) -> None: ...

@@ -78,6 +78,8 @@ class Mixture:
         (n_components, ndim, ndim): the scale matrices, which for Gaussians are covariances.
     dof
         (n_components,): the family's shape parameters. Infinite for Gaussians.
+    centred
+        Whether the means stay at zero.
     """
 
     family: Family
@@ -85,6 +87,7 @@ class Mixture:
     means: Floats
     scales: Floats
     dof: Floats
+    centred: bool = False
 
     @classmethod
     def seed(
@@ -114,12 +117,12 @@ class Mixture:
 
     @cached_property
     def centres(self) -> Pixels:
-        return self.means.astype(np.float32)
+        return np.ascontiguousarray(self.means, np.float32)
 
     @cached_property
     def whiteners(self) -> Pixels:
         """Lower triangular W, with W'W the inverse of each scale matrix."""
-        return np.linalg.inv(np.linalg.cholesky(self.scales)).astype(np.float32)
+        return np.ascontiguousarray(np.linalg.inv(np.linalg.cholesky(self.scales)), np.float32)
 
     @cached_property
     def precisions(self) -> Pixels:
@@ -143,6 +146,20 @@ class Mixture:
         total = kernels.mixture_posterior(log_density, weights, self._log_priors, samples.counted)
         return Posterior(distance2, log_density, weights, total)
 
+    def along(
+        self, samples: Samples, posterior: Posterior, direction: Pixels, derivatives: Pixels
+    ) -> None:
+        """Add the slope and curvature of EM's cost to `derivatives` (2, blocks, rows, 16).
+
+        They are taken as each sample moves in `direction`, (blocks, ndim, 16).
+        """
+        fixed = self.centres, self.precisions, posterior.weights
+        kernels.mixture_along(samples.values, *fixed, direction, derivatives[0], derivatives[1])
+
+    def reordered(self, order: Sequence[int]) -> Self:
+        """With dimension ``order[i]`` in place i."""
+        return replace(self, means=self.means[:, order], scales=self.scales[:, order][:, :, order])
+
     def summarise(
         self, samples: Samples, posterior: Posterior, *, learn_dof: bool = False
     ) -> Statistics:
@@ -158,17 +175,20 @@ class Mixture:
             shape_sums = (statistic * _flat(gamma)).sum(2).sum(0, dtype=float)
         return Statistics(counts, moments, shape_sums, posterior.log_likelihood)
 
-    def maximise(self, parts: Sequence[Statistics], floor: float) -> Self:
-        """The M-step. `floor` is added to each variance, so that no component collapses."""
+    def maximise(self, parts: Sequence[Statistics], floor: float | Floats) -> Self:
+        """The M-step. No scale falls below ``diag(floor)``, so that no component collapses."""
         counts = np.add.reduce([part.counts for part in parts]) + 1e-9
         moments = np.add.reduce([part.moments for part in parts])
         first, total = moments[:, :-1, -1], moments[:, -1, -1:] + 1e-9
-        shifts = first / total
+        shifts = first / total * (not self.centred)
         scatter = moments[:, :-1, :-1] - first[:, :, None] * shifts[:, None]
         ndim = shifts.shape[1]
+        roots = np.sqrt(floor * np.ones(shifts.shape[1]))
+        units = roots * roots[:, None]
+        variances, axes = np.linalg.eigh(scatter / counts[:, None, None] / units)
         # The sums are single precision, so a far outlier needs a floor in proportion.
-        lift = floor + 1e-6 * moments.diagonal(0, 1, 2)[:, :-1] / counts[:, None]
-        scales = scatter / counts[:, None, None] + lift[:, None] * np.eye(ndim)
+        least = np.maximum(1, 1e-6 * variances[:, -1:])
+        scales = axes * np.maximum(variances, least)[:, None] @ axes.mT * units
         dof = self.dof
         sums = [part.shape_sums for part in parts if part.shape_sums is not None]
         if sums and isinstance(self.family, LearningFamily):

@@ -12,14 +12,16 @@ from jrf.fusion import fuse_images, grey_levels
 from jrf.hookspecs import Family, FusionRule, Metric, TransformModel
 from jrf.image import Image
 from jrf.inputs import ImageLike
-from jrf.presets import Method, method_of
+from jrf.model import Model
+from jrf.prepare import build_pyramids
+from jrf.presets import Method
 from jrf.registration.align import align
 from jrf.registration.group import Group
-from jrf.registration.pyramid import build_pyramids
 from jrf.registration.verdict import judge
-from jrf.result import Grid, Model, Result, Settings
+from jrf.result import Grid, Result, Settings
 from jrf.threads import Workers
 
+METRICS = ("qabf", "mi", "nmi", "ag", "mssim")
 Progress = Callable[[str, float], None]
 
 
@@ -30,7 +32,7 @@ def register(
     reference: int = 0,
     method: str | Method = "default",
     mixture: str | Family | None = None,
-    fusion: str | FusionRule = "default",
+    fusion: str | FusionRule | None = None,
     masks: Iterable[ImageLike | None] | None = None,
     initial: Iterable[Any] | None = None,
     channel: int | None = None,
@@ -50,11 +52,12 @@ def register(
     reference
         The image whose grid the outputs have. It has no special weight in the estimate.
     method
-        The registration method's name or settings.
+        "default", "zhu2019", "li2016", "orchard2010", or a `Method` with other settings.
     mixture
         The mixture family, in place of the method's.
     fusion
-        The rule that makes ``result.fused``.
+        The rule that makes ``result.fused``. By default, F if the method estimates it, or else
+        the rule "default".
     masks
         For each image, None or what is true where it may be used to register.
     initial
@@ -75,17 +78,17 @@ def register(
         For each image whose verdict is not ok.
     """
     report = progress or (lambda stage, done: None)
-    chosen = method_of(method)
+    chosen = Method.named(method)
     settings = Settings(transform, chosen, mixture or chosen.mixture, fusion, channel, seed)
     model = registry.get(hookspecs.jrf_transform_models, transform)
     family = registry.get(hookspecs.jrf_mixture_families, settings.mixture)
-    registry.get(hookspecs.jrf_fusion_rules, fusion)
+    registry.get(hookspecs.jrf_fusion_rules, fusion or "default")
     with Workers(threads) as workers:
         report("Reading", 0.0)
         group = inputs.as_group(images, workers)
         reference = inputs.index_into(reference, len(group), "reference")
         poses = inputs.as_poses(group, initial)
-        pyramids = build_pyramids(inputs.with_masks(group, masks), channel, workers)
+        pyramids = build_pyramids(inputs.with_masks(group, masks), chosen, channel, workers)
         run = chosen.plan(family, group[0].ndim, np.random.default_rng(seed), workers)
         found = align(Group.place(pyramids, poses, model), run, report)
         verdicts = judge(found.survey, found.errors, reference)
@@ -99,7 +102,7 @@ def register(
         from_frame=found.group.transforms,
         reference=reference,
         verdicts=tuple(verdicts),
-        model=Model.of(found.terms, found.members),
+        fitted=Model.of(found.terms, found.members),
         settings=settings,
         images=tuple(group),
         threads=threads,
@@ -126,7 +129,7 @@ def score(
     sources: Iterable[ImageLike],
     fused: ImageLike,
     *,
-    metrics: Iterable[str | Metric] = ("qabf",),
+    metrics: Iterable[str | Metric] = METRICS,
     threads: int | None = None,
 ) -> dict[str, float]:
     """Measure a fused image against its aligned sources, by each metric.

@@ -1,15 +1,19 @@
 """Registration methods: which terms the engine minimises, and their settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 import numpy as np
 
 from jrf.errors import InputError
+from jrf.formation import Formation
 from jrf.hookspecs import Family
 from jrf.registration.engine import Effort, Run
-from jrf.registration.terms import JointIntensity, LocalCovariance
+from jrf.registration.formation import JointFormation
+from jrf.registration.terms import JointIntensity, LocalCovariance, Term
 from jrf.threads import Workers
+
+COSTS = ("local", "formation", "joint")
 
 
 @dataclass(frozen=True)
@@ -18,48 +22,90 @@ class Method:
 
     Attributes
     ----------
+    cost
+        "local": local covariance, plus `joint_weight` times the joint intensities of I.
+        "formation": the papers' joint intensities of [I; F], plus their formation model.
+        "joint": the joint intensities of I alone.
     mixture
         The name of the mixture family.
     n_components
-        K, the number of components in the mixture of joint intensities.
-    joint_weight
-        The weight of the joint-intensity term, where the local term's is 1.
+        K, in the mixture of joint intensities.
+    noise_components
+        R, in the mixture of the formation model's distortion.
     window
-        h, the odd side of a window in samples. By default 7 in 2-D and 5 in 3-D.
+        h, the odd side of a window in samples. By default 7 in 2-D and 5 in 3-D, or for the
+        formation model 5 and 3.
+    joint_weight
+        The weight of the joint intensities beside the local cost.
+    learn_dof
+        Whether EM updates the family's shape parameters, such as the degrees of freedom.
+    coefficients
+        Whether to compare Laplacian pyramid coefficients, in place of intensities.
+    own_start
+        Whether the cost also makes the rough alignment. The papers name no way to start, and the
+        local cost finds a start more reliably.
+
+    Examples
+    --------
+    >>> Method.named("zhu2019", n_components=9).mixture
+    'student-t'
     """
 
+    cost: str = "local"
     mixture: str = "student-t"
     n_components: int = 6
-    joint_weight: float = 0.2
+    noise_components: int = 2
     window: int | None = None
+    joint_weight: float = 0.2
+    learn_dof: bool = False
+    coefficients: bool = False
+    own_start: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.n_components, Integral) or not 1 <= self.n_components <= 64:
-            raise InputError(f"n_components is {self.n_components!r}. Give 1 to 64.")
+        if self.cost not in COSTS:
+            raise InputError(f"cost is {self.cost!r}. Choose from {', '.join(COSTS)}.")
+        for name, most in (("n_components", 64), ("noise_components", 16)):
+            count = getattr(self, name)
+            if not isinstance(count, Integral) or not 1 <= int(count) <= most:
+                raise InputError(f"{name} is {count!r}. Give a whole number from 1 to {most}.")
+            object.__setattr__(self, name, int(count))
         if not 0 <= self.joint_weight < np.inf:
             raise InputError(f"joint_weight is {self.joint_weight!r}. Give 0 or more.")
         if self.window not in (None, 3, 5, 7, 9, 11, 13):
             raise InputError(f"window is {self.window!r}. Give an odd number from 3 to 13.")
 
+    @classmethod
+    def named(cls, name: "str | Method", **changes: object) -> "Method":
+        """A preset, with some of its settings changed."""
+        if not isinstance(name, Method) and (not isinstance(name, str) or name not in PRESETS):
+            raise InputError(f"There is no method {name!r}. Choose from {', '.join(PRESETS)}.")
+        method = name if isinstance(name, Method) else PRESETS[name]
+        return replace(method, **changes) if changes else method  # type: ignore[arg-type]
+
     def plan(self, family: Family, ndim: int, rng: np.random.Generator, workers: Workers) -> Run:
-        local = LocalCovariance()
-        joint = JointIntensity(family, self.n_components, self.joint_weight)
-        fewest, tolerance, growth = (512, 0.0075, 6) if ndim == 2 else (384, 0.03, 1.7)
-        return Run(
-            rough=Effort((local,), 128, 1024, enough=0.2, tolerance=0.05),
-            precise=Effort((local, joint), fewest, 6400, 0.03, tolerance, growth),
-            window=int(self.window or (7 if ndim == 2 else 5)),
-            rng=rng,
-            workers=workers,
-        )
+        weight = self.joint_weight if self.cost == "local" else 1
+        joint = JointIntensity(family, self.n_components, weight, self.learn_dof)
+        local, side = LocalCovariance(), 7 if ndim == 2 else 5
+        rough = Effort((local,), side, 128, 1024, enough=0.2, tolerance=0.05)
+        terms: tuple[Term, ...] = (local, joint) if self.cost == "local" else (joint,)
+        if self.cost == "formation":
+            model = Formation(family, self.n_components, self.noise_components, self.learn_dof)
+            terms, side = (JointFormation(model),), side - 2
+        side = int(self.window or side)
+        if self.cost == "local":
+            fewest, tolerance, growth = (512, 0.0075, 6) if ndim == 2 else (384, 0.03, 1.7)
+            precise = Effort(terms, side, fewest, 6400, 0.03, tolerance, growth)
+            rough = finer = replace(rough, window=side)
+        else:
+            # A mixture needs more samples than a window's own covariance, and more iterations.
+            precise = Effort(terms, side, 2048, 6400, 0.03, 0.003, iterations=30)
+            finer = Effort(terms, side, 768, 2048, 0.2, 0.02, iterations=30)
+        return Run(finer if self.own_start else rough, finer, precise, rng, workers)
 
 
-PRESETS = {"default": Method()}
-
-
-def method_of(wanted: str | Method) -> Method:
-    if isinstance(wanted, Method):
-        return wanted
-    if not isinstance(wanted, str) or wanted not in PRESETS:
-        raise InputError(f"There is no method {wanted!r}. Choose from {', '.join(PRESETS)}.")
-    return PRESETS[wanted]
+PRESETS = {
+    "default": Method(),
+    "zhu2019": Method("formation", learn_dof=True),
+    "li2016": Method("formation", "gaussian"),
+    "orchard2010": Method("joint", "gaussian"),
+}

@@ -1,26 +1,24 @@
 """What a registration found, and what can be done with it."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jrf import geometry, hookspecs, inputs, registry
-from jrf.arrays import Array, Floats, Shape
+from jrf.arrays import Floats, Shape
 from jrf.errors import InputError
 from jrf.fusion import fuse_images
 from jrf.geometry import Affine, Chain
 from jrf.hookspecs import Family, FusionRule, Transform, TransformModel
 from jrf.image import Image
 from jrf.inputs import ImageLike
-from jrf.mixture import Mixture
+from jrf.model import Continuation, Fields, Model
 from jrf.presets import Method
-from jrf.registration.terms import JointIntensity, Term
 from jrf.registration.verdict import Verdict
 from jrf.resample import Interpolation, resample
 from jrf.threads import Workers
@@ -42,7 +40,7 @@ class Settings:
     transform: str | TransformModel
     method: Method
     mixture: str | Family
-    fusion: str | FusionRule
+    fusion: str | FusionRule | None
     channel: int | None
     seed: int
 
@@ -50,35 +48,6 @@ class Settings:
         for name, value in (("seed", self.seed), ("channel", self.channel or 0)):
             if not isinstance(value, Integral) or value < 0:
                 raise InputError(f"{name} is {value!r}. Give a whole number from 0 up.")
-
-
-@dataclass(frozen=True, eq=False)
-class Model:
-    """What EM fitted at the finest level, with each image scaled to a range of about 0 to 1.
-
-    Attributes
-    ----------
-    members
-        The images that the dimensions stand for: the largest set that support each other.
-    joint
-        The mixture of their joint intensities, or None if they hardly overlap.
-    log_likelihood
-        Per sample, by iteration.
-    noise, alpha, beta
-        The formation model's. The default method does not fit them, and gives None.
-    """
-
-    members: tuple[int, ...]
-    joint: Mixture | None
-    log_likelihood: tuple[float, ...]
-    noise: Mixture | None = None
-    alpha: Array | None = None
-    beta: Array | None = None
-
-    @classmethod
-    def of(cls, terms: Sequence[Term], members: tuple[int, ...]) -> Self:
-        joint = next(term for term in terms if isinstance(term, JointIntensity))
-        return cls(members, joint.mixture, joint.log_likelihood)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,7 +72,7 @@ class Result:
     from_frame: tuple[Transform, ...]
     reference: int
     verdicts: tuple[Verdict, ...]
-    model: Model
+    fitted: Model
     settings: Settings
     images: tuple[Image, ...] | None = None
     threads: int | None = None
@@ -129,17 +98,18 @@ class Result:
         """One image of all that did not fail, on the reference's grid. Computed on first use."""
         if self.images is None:
             return self._read(None)
-        others = [
-            i for i, v in enumerate(self.verdicts) if v.status != "failed" and i != self.reference
-        ]
-        images = [self.images[index] for index in (self.reference, *others)]
-        maps = [None, *(self._index_map(self.reference, index) for index in others)]
-        grid, rule = (
-            self.grids[self.reference],
-            registry.get(hookspecs.jrf_fusion_rules, self.settings.fusion),
+        if self.settings.fusion is None and self.fitted.formation is not None:
+            return self._estimate[0]
+        return self._fuse(
+            registry.get(hookspecs.jrf_fusion_rules, self.settings.fusion or "default")
         )
-        with Workers(self.threads) as workers:
-            return fuse_images(images, maps, grid.shape, grid.affine, rule, workers)
+
+    @cached_property
+    def model(self) -> Model:
+        """What EM fitted."""
+        if self.images is None or self.fitted.formation is None:
+            return self.fitted
+        return replace(self.fitted, estimate=lambda: self._estimate[1])
 
     def map_points(self, points: ArrayLike, *, source: int, target: int | None = None) -> Floats:
         """Where one image's indices (..., ndim) lie in another, by default the reference."""
@@ -175,6 +145,25 @@ class Result:
         from jrf import storage  # which builds results, and so imports this module
 
         storage.save(self, folder, overwrite=overwrite)
+
+    @cached_property
+    def _kept(self) -> list[int]:
+        """The images that are fused. The reference is first, and so sets the polarity."""
+        kept = [index for index, verdict in enumerate(self.verdicts) if verdict.status != "failed"]
+        return sorted(kept, key=lambda index: index != self.reference)
+
+    def _fuse(self, rule: FusionRule) -> Image:
+        assert self.images is not None
+        images, grid = [self.images[index] for index in self._kept], self.grids[self.reference]
+        maps = [None, *(self._index_map(self.reference, index) for index in self._kept[1:])]
+        with Workers(self.threads) as workers:
+            return fuse_images(images, maps, grid.shape, grid.affine, rule, workers)
+
+    @cached_property
+    def _estimate(self) -> tuple[Image, Fields]:
+        """The registration's EM, carried on from its windows to every pixel."""
+        rule = Continuation(self.fitted, self._kept, self.settings.method, len(self.grids))
+        return self._fuse(rule), rule.fields[0]
 
     def _aligned(self, index: int, workers: Workers) -> Image:
         if self.images is None:

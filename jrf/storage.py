@@ -13,11 +13,13 @@ import numpy as np
 
 from jrf import hookspecs, io, registry
 from jrf.errors import InputError
+from jrf.formation import Formation
 from jrf.image import Image, checked_affine
 from jrf.mixture import Mixture
+from jrf.model import Model
 from jrf.presets import Method
 from jrf.registration.verdict import Verdict
-from jrf.result import Grid, Model, Result, Settings
+from jrf.result import Grid, Result, Settings
 from jrf.threads import Workers
 
 FORMAT = 1
@@ -105,7 +107,7 @@ def _record(result: Result, outputs: Sequence[Image], files: Sequence[str]) -> d
             "transform": name,
             "method": asdict(settings.method),
             "mixture": _name(settings.mixture),
-            "fusion": _name(settings.fusion),
+            "fusion": settings.fusion and _name(settings.fusion),
             "channel": None if settings.channel is None else int(settings.channel),
             "seed": int(settings.seed),
         },
@@ -126,6 +128,7 @@ def _record(result: Result, outputs: Sequence[Image], files: Sequence[str]) -> d
         "model": {
             "members": model.members,
             "joint": _mixture_record(model.joint),
+            "noise": _mixture_record(model.noise),
             "log_likelihood": [_finite(value) for value in model.log_likelihood],
         },
     }
@@ -141,6 +144,8 @@ def _result(record: dict[str, Any], folder: Path) -> Result:
     )
     reference = range(len(grids))[record["reference"]]
     verdicts = [Verdict(**entry["verdict"]) for entry in entries]
+
+    noise = _mixture(fitted["noise"], settings)
 
     def stored(index: int | None) -> Image:
         layout = record["fused"] if index is None else entries[index]["aligned"]
@@ -164,10 +169,11 @@ def _result(record: dict[str, Any], folder: Path) -> Result:
         from_frame=tuple(transforms.from_dict(entry["transform"]) for entry in entries),
         reference=reference,
         verdicts=tuple(replace(each, error=_number(each.error)) for each in verdicts),
-        model=Model(
+        fitted=Model(
             tuple(fitted["members"]),
             _mixture(fitted["joint"], settings),
             tuple(-math.inf if value is None else value for value in fitted["log_likelihood"]),
+            Formation(noise.family, noise=replace(noise, centred=True)) if noise else None,
         ),
         settings=settings,
         stored=stored,
@@ -187,7 +193,9 @@ def _mixture(record: dict[str, Any] | None, settings: Settings) -> Mixture | Non
         return None
     record = {**record, "dof": [_number(value) for value in record["dof"]]}
     family = registry.get(hookspecs.jrf_mixture_families, settings.mixture)
-    return Mixture(family, *(np.array(record[name], float) for name in MIXTURE_ARRAYS))
+    return Mixture(
+        family, **{name: np.array(record[name], float) for name in MIXTURE_ARRAYS}, centred=False
+    )
 
 
 def _name(component: object) -> str:

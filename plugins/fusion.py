@@ -1,17 +1,15 @@
 """Fusion rules."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jrf import Workers, filters, kernels
+from jrf import Workers, bands, filters, kernels
 from jrf.arrays import Pixels
 from jrf.impulses import Impulses
 
 IMPULSE_SAMPLE = 65_536
 LEAST_IMPULSE_RATE = 0.005  # below it, an image passes unchanged
-COARSEST_SIDE = 4
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,16 @@ class Mean:
             count += known
         mean: Pixels = total / np.maximum(count, 1)
         return mean
+
+
+@dataclass(frozen=True)
+class Laplacian:
+    """The papers' baseline LP: the largest detail at each level, and the mean of the coarsest."""
+
+    def fuse(self, sources: Pixels, workers: Workers) -> Pixels:
+        for source in sources:
+            filters.inpaint(source, workers)
+        return bands.fuse_bands(sources, bands.strongest, workers)
 
 
 @dataclass(frozen=True)
@@ -62,7 +70,7 @@ class DefaultRule:
         # A smooth continuation has no detail to contribute, and leaves no seam where it begins.
         for source in sources:
             filters.inpaint(source, workers)
-        previous = fused = self._start(sources, workers)
+        previous = fused = bands.salient(sources, self.priority, workers)
         spare: list[Pixels] = []
         for _ in range(self.iterations):
             out = spare.pop() if spare else np.empty_like(fused)
@@ -74,23 +82,4 @@ class DefaultRule:
             if previous is not fused:
                 spare.append(previous)
             previous, fused = fused, out
-        return fused
-
-    def _start(self, sources: Pixels, workers: Workers) -> Pixels:
-        """Sets the low frequencies, which windows cannot. From the mean, objects stay hollow."""
-        exponents = np.arange(len(sources)).clip(max=30 / math.log10(self.priority + 1))
-        priority = (self.priority**-exponents).astype(np.float32)
-        shortest = sorted(sources.shape[1:])[-2]  # a thin stack of slices is as deep as one slice
-        fine, carried, bands = sources, None, []
-        for _ in range(max(1, int(math.log2(shortest / COARSEST_SIDE)))):
-            coarse = np.stack([filters.reduce(source, workers) for source in fine])
-            band, energy = np.empty_like(fine[0]), filters.volumes(np.empty_like(coarse))
-            levels = filters.volumes(fine), filters.volumes(coarse), carried
-            outputs = filters.volume(band), energy
-            workers.share(kernels.combine_details, *levels, priority, *outputs, size=fine.size)
-            fine, carried = coarse, energy
-            bands.append(band)
-        fused: Pixels = fine.mean(0)
-        while bands:
-            fused = filters.add_expanded(fused, bands.pop(), (0, 255), workers)
         return fused

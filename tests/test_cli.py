@@ -78,6 +78,12 @@ def test_fuse_writes_what_the_library_gives(name, white):
     assert np.allclose(jrf.read(name).pixels / white, jrf.fuse(["a.png", "c.tif"]), atol=1e-4)
 
 
+def test_score_prints_what_the_library_gives():
+    done = run("score", "a.png", "c.tif", "--fused", "sub/a.png")
+    printed = {name: float(value) for name, value in map(str.split, done.stdout.splitlines())}
+    assert printed == pytest.approx(jrf.score(["a.png", "c.tif"], "sub/a.png"), abs=1e-4)
+
+
 def test_the_demo_runs_as_a_program():
     done = subprocess.run([sys.executable, "-m", "jrf", "demo"], capture_output=True, text=True)
     assert (done.returncode, done.stdout.count(" ok ")) == (0, 4)

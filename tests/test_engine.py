@@ -28,13 +28,11 @@ def sampled(shape, rng):
     pyramids = [Pyramid.build(image, np.eye(ndim + 1), SERIAL) for image in images]
     group = Group.place(pyramids, [np.eye(ndim + 1)] * 3, model("affine"))
     windows = Windows.draw(group, 1, 5, 64, rng)
-    return group, windows, windows.sample(windows.mapped(group.transforms), windows.batches[0])
+    return group, windows, windows.sample(windows.mapped(group.transforms), 0)
 
 
 def pulled(term, batch):
-    n_blocks, n_images = batch.values.shape[:2]
-    precision = np.zeros((n_blocks, n_images, n_images, 16), np.float32)
-    total = Pull(np.zeros_like(batch.values), precision)
+    total = Pull.none(batch.values)
     term.pull(batch, total)
     return total
 
@@ -99,7 +97,7 @@ def test_the_joint_residual_is_the_slope_of_the_likelihood(rng):
     residual = pulled(term, batch).residual
 
     def likelihood(change):
-        other = Batch(batch.values + change, batch.gradients, batch.valid, batch.jacobian)
+        other = Batch(batch.values + change, batch.gradients, batch.valid, batch.jacobian, 0)
         return term.pull(other, pulled(LocalCovariance(), other)).log_likelihood
 
     change = 1e-3 * np.sign(residual)

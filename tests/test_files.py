@@ -94,15 +94,16 @@ def test_a_format_that_would_lose_data_is_refused(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("mixture", ["student-t", "gaussian"])
-def test_a_saved_result_loads_whole(tmp_path, trial, mixture):
+@pytest.mark.parametrize("method", ["default", "li2016"])
+def test_a_saved_result_loads_whole(tmp_path, trial, method):
     bands = jrf.Image(np.stack([trial.images[1]] * 2, 1), channel_axis=1)
-    result = jrf.register([trial.images[0], bands], reference=1, mixture=mixture)
+    result = jrf.register([trial.images[0], bands], reference=1, method=method)
     result.save(tmp_path / "out")
     loaded = jrf.load(tmp_path / "out")
     assert (loaded.verdicts, loaded.settings) == (result.verdicts, result.settings)
     assert_array_equal(loaded.transforms[0].matrix, result.transforms[0].matrix)
     assert_array_equal(loaded.model.joint.dof, result.model.joint.dof)
+    assert (loaded.model.noise is None) == (method == "default")
     assert_array_equal(loaded.fused, result.fused)
     for index in range(2):
         assert_array_equal(loaded.aligned[index], result.aligned[index])

@@ -63,7 +63,7 @@ def test_other_types_are_stretched_into_float32(scene):
     assert np.abs(jrf.fuse([1e4 * scene[0] - 7, 1e-9 * scene[1]]).pixels - fused).mean() < 1e-4
 
 
-@pytest.mark.parametrize("rule", ["default", "mean"])
+@pytest.mark.parametrize("rule", ["default", "sage", "statistical", "laplacian", "mean"])
 def test_only_what_no_source_covers_is_missing(scene, rule):
     first, second = scene[0].copy(), scene[1].copy()
     first[:100], second[:, :120] = np.nan, np.inf

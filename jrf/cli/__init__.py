@@ -2,7 +2,7 @@
 
 import typer
 
-from jrf.cli.commands import fuse, register
+from jrf.cli.commands import fuse, register, score
 from jrf.cli.demo import demo
 
 app = typer.Typer(
@@ -10,7 +10,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (demo, register, fuse):
+for command in (demo, register, fuse, score):
     app.command()(command)
 
 

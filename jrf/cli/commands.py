@@ -1,4 +1,4 @@
-"""``jrf register`` and ``jrf fuse``."""
+"""``jrf register``, ``fuse`` and ``score``."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,9 +10,11 @@ from typer import Argument, Option
 import jrf
 from jrf import io, storage
 from jrf.cli import terminal
+from jrf.pipeline import METRICS
 
+RULES = "default, sage, statistical, laplacian, mean, or a plugin's"
 Files = Annotated[list[Path], Argument(help="PNG, JPEG or TIFF files.", show_default=False)]
-Rule = Annotated[str, Option(help="The fusion rule: default, mean, or a plugin's.")]
+Rule = Annotated[str, Option(help=f"The fusion rule: {RULES}.")]
 Threads = Annotated[int | None, Option(help="By default, one for each core.", show_default=False)]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
 
@@ -26,11 +28,11 @@ def register(
     reference: Annotated[
         str, Option(help="The file whose grid the output has, or its place in the list from 0.")
     ] = "0",
-    method: Annotated[str, Option(help="The registration method.")] = "default",
+    method: Annotated[str, Option(help="default, zhu2019, li2016 or orchard2010.")] = "default",
     mixture: Annotated[
         str | None, Option(help="student-t or gaussian, in place of the method's family.")
     ] = None,
-    fusion: Rule = "default",
+    fusion: Annotated[str | None, Option(help=f"In place of the method's own: {RULES}.")] = None,
     seed: Annotated[int, Option(help="Chooses the windows that are compared.")] = 0,
     threads: Threads = None,
     overwrite: Overwrite = False,
@@ -77,6 +79,21 @@ def fuse(
             progress("Writing", 0.8)
             io.encode(_for_format(fused, output.suffix), draft)
     typer.echo(f"Wrote {terminal.printable(str(output))}")
+
+
+def score(
+    files: Annotated[list[Path], Argument(help="The aligned sources.", show_default=False)],
+    fused: Annotated[Path, Option("--fused", "-f", help="The fused image to measure.")],
+    metric: Annotated[
+        list[str] | None, Option(help="qabf, mi, nmi, ag, mssim or a plugin's. It may be repeated.")
+    ] = None,
+    threads: Threads = None,
+) -> None:
+    """Measure a fused image against its sources, by default with every built-in metric."""
+    with terminal.working():
+        scores = jrf.score(files, fused, metrics=metric or METRICS, threads=threads)
+    for name, value in scores.items():
+        typer.echo(f"{name:<6} {value:.4f}")
 
 
 def check_file(file: Path, *, overwrite: bool) -> None:

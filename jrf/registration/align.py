@@ -55,6 +55,6 @@ def align(start: Group, run: Run, progress: Callable[[str, float], None]) -> Ali
 def _finish(group: Group, run: Run, free: Flags, gain: float) -> Fit:
     spacing = group.spacing_for(MIDDLE_SIDE[group.ndim]) / 2
     if spacing >= 2:
-        fit = descend(group, run, spacing, 2, free, gain)
+        fit = descend(group, spacing, 2, run.finer, run, free, gain)
         group, gain = fit.group, fit.gain
     return refine(group, 1, run.precise, run, free, gain)

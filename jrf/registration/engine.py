@@ -32,6 +32,7 @@ class Effort:
     """What to minimise at a level, and how hard to try."""
 
     terms: tuple[Term, ...]
+    window: int  # its side, in samples
     fewest_windows: int
     most_windows: int
     enough: float  # the sampling error, in samples, that more windows need not lower
@@ -44,9 +45,9 @@ class Effort:
 class Run:
     """What all steps of one registration share."""
 
-    rough: Effort
-    precise: Effort
-    window: int
+    rough: Effort  # down to the ladder's middle level
+    finer: Effort  # from there on
+    precise: Effort  # at the finest level
     rng: np.random.Generator
     workers: Workers
 
@@ -70,10 +71,10 @@ class Fit:
         It is infinite where the scene leaves one of the motions free.
         """
         group, windows = self.group, self.windows
-        mapped, used = windows.mapped(group.transforms), windows.spread
+        mapped, used = windows.mapped(group.transforms), range(windows.n_spread)
         stiffness = softening = np.zeros((len(self.forces),) * 2)
-        for blocks in used:
-            batch = windows.sample(mapped, blocks)
+        for index in used:
+            batch = windows.sample(mapped, index)
             stiffness = stiffness + _stiffness(batch, _pull(batch, self.terms)[0], 1)
             softening = softening + sum(term.softening(batch) for term in self.terms)
         exact = (stiffness - softening) * (len(windows.batches) / len(used))
@@ -90,12 +91,18 @@ class Fit:
 
 
 def descend(
-    group: Group, run: Run, first: float, last: float, free: Flags | None = None, gain: float = 1
+    group: Group,
+    first: float,
+    last: float,
+    effort: Effort,
+    run: Run,
+    free: Flags | None,
+    gain: float = 1,
 ) -> Fit:
     """Rough refinement at each level from one spacing down to another, in pixels of the frame."""
     coarsest, finest = int(math.log2(first)), int(math.log2(last))
     for level in range(max(coarsest, finest), finest - 1, -1):
-        fit = refine(group, 2.0**level, run.rough, run, free, gain)
+        fit = refine(group, 2.0**level, effort, run, free, gain)
         group, gain = fit.group, fit.gain
     return fit
 
@@ -107,13 +114,16 @@ def refine(
     free = np.ones(len(group), bool) if free is None else free
     room = int(np.prod(group.shape / group.steps(spacing))) // SAMPLES_PER_WINDOW + 1
     count, most = min(effort.fewest_windows, room), min(effort.most_windows, room)
-    windows, memory = Windows.draw(group, spacing, run.window, count, run.rng), motion.Memory(gain)
+    windows, memory = (
+        Windows.draw(group, spacing, effort.window, count, run.rng),
+        motion.Memory(gain),
+    )
     fit = _converge(group, windows, effort, run, free, memory)
     wanted = min(int(effort.growth * count * (fit.sampling / effort.enough) ** 2), most)
     if fit.sampling < effort.enough or wanted < 1.5 * count:
         return fit
     # The curvature is now known, so one step on the new windows removes the luck of the old ones.
-    more = Windows.draw(fit.group, spacing, run.window, wanted, run.rng)
+    more = Windows.draw(fit.group, spacing, effort.window, wanted, run.rng)
     memory.rescale(len(more) / len(windows))
     luck = min(LUCK[group.ndim] * fit.sampling * fit.gain, 0.3)
     effort = replace(effort, terms=fit.terms, tolerance=max(effort.tolerance, luck))
@@ -145,10 +155,10 @@ def _measure(
 ) -> tuple[Pixels, Floats | None, tuple[Term, ...]]:
     """One pass over the windows: their forces, perhaps the stiffness, and the updated terms."""
     mapped = windows.mapped(group.transforms)
-    n_stiff = len(windows.spread) * stiffness
+    n_stiff = windows.n_spread * stiffness
 
     def visit(index: int) -> tuple[Pixels, Floats | None, list[Any]]:
-        batch = windows.sample(mapped, windows.batches[index])
+        batch = windows.sample(mapped, index)
         total, summaries = _pull(batch, terms)
         n_blocks = len(batch.values)
         forces = np.empty((len(group), batch.jacobian.shape[3], n_blocks, LANES), np.float32)
@@ -168,9 +178,7 @@ def _measure(
 
 
 def _pull(batch: Batch, terms: Sequence[Term]) -> tuple[Pull, list[Any]]:
-    n_blocks, n_images = batch.values.shape[:2]
-    precision = np.zeros((n_blocks, n_images, n_images, LANES), np.float32)
-    total = Pull(np.zeros(batch.values.shape, np.float32), precision)
+    total = Pull.none(batch.values)
     return total, [term.pull(batch, total) for term in terms]
 
 

@@ -127,7 +127,7 @@ def _to_middle(group: Group, run: Run, first_side: float, *, alone: bool = False
     """Refine down to the middle level: all of the images, or the last one alone."""
     first, last = (group.spacing_for(side) for side in (first_side, MIDDLE_SIDE[group.ndim]))
     free = np.arange(len(group)) == len(group) - 1 if alone else None
-    return descend(group, run, first, last, free)
+    return descend(group, first, last, run.rough, run, free)
 
 
 def _link(

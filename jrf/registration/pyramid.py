@@ -1,7 +1,6 @@
 """An image at every resolution. The engine reads pixels through this alone."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,16 +9,14 @@ import numpy as np
 from jrf import filters, geometry, kernels
 from jrf.arrays import Floats, Pixels, Shape
 from jrf.errors import InputError
-from jrf.image import ALL_MISSING, Image
+from jrf.image import ALL_MISSING
 from jrf.impulses import Impulses
-from jrf.inputs import label, naming
 from jrf.threads import Workers
 
 TAIL = 0.005  # the share of values at each end that does not set the range
 IMPULSE_SAMPLE = 16_384
 FEWEST_IMPULSES = 0.5  # in that sample, for them to be removed
 SHORTEST_HALVED = 20
-SHORTEST_SIDE = {2: 16, 3: 8}
 
 
 @dataclass(frozen=True)
@@ -44,8 +41,20 @@ class Pyramid:
     levels: tuple[Level, ...]
 
     @classmethod
-    def build(cls, pixels: Pixels, affine: Floats, workers: Workers) -> Self:
-        pixels, low, high = _without_impulses(pixels, workers)
+    def build(
+        cls,
+        pixels: Pixels,
+        affine: Floats,
+        workers: Workers,
+        *,
+        span: tuple[float, float] | None = None,
+        coefficients: bool = False,
+    ) -> Self:
+        """Without a `span` of values to scale to 1, it is estimated and impulses are removed.
+
+        With `coefficients`, windows see only the detail that each level adds to the next.
+        """
+        pixels, low, high = (pixels, *span) if span else _without_impulses(pixels, workers)
         gain, sizes = 1 / (high - low), geometry.spacings(affine)
         finest, from_world = float(sizes.min()), np.linalg.inv(affine)
         arrays, matrices, complete = [pixels], [from_world], True
@@ -65,9 +74,11 @@ class Pyramid:
             sizes = sizes * steps
         if not complete:
             arrays[0] = _without_pinholes(pixels, workers)
+        compared = [_detail(array, workers) for array in arrays] if coefficients else arrays
+        low *= not coefficients
         levels = tuple(
-            Level(array, matrix, kernels.Level(filters.volume(array), matrix, low, gain))
-            for array, matrix in zip(arrays, matrices, strict=True)
+            Level(array, matrix, kernels.Level(filters.volume(seen), matrix, low, gain))
+            for array, seen, matrix in zip(arrays, compared, matrices, strict=True)
         )
         return cls(pixels.shape, affine, finest, gain, levels)
 
@@ -84,25 +95,6 @@ class Pyramid:
         with np.errstate(over="ignore"):
             out *= np.float32(self.gain)
         return out
-
-
-def build_pyramids(images: Sequence[Image], channel: int | None, workers: Workers) -> list[Pyramid]:
-    """Each image's pyramid. `channel` applies to those that have several."""
-
-    def build(index: int) -> Pyramid:
-        image = images[index]
-        own, shortest = channel if image.n_channels > 1 else None, SHORTEST_SIDE[image.ndim]
-        with naming(label(index, image)):
-            if min(image.shape) < shortest:
-                raise InputError(
-                    f"The shape {image.shape} is too small to register. "
-                    f"Each axis needs at least {shortest} pixels."
-                )
-            if own is not None and own >= image.n_channels:
-                raise InputError(f"channel is {own}, but it has only 0 to {image.n_channels - 1}.")
-            return Pyramid.build(image.grey(own, offset=image.pedestal(own)), image.affine, workers)
-
-    return workers.map(build, range(len(images)))
 
 
 def _without_impulses(pixels: Pixels, workers: Workers) -> tuple[Pixels, float, float]:
@@ -122,3 +114,8 @@ def _without_pinholes(pixels: Pixels, workers: Workers) -> Pixels:
     filled = filters.correlate(pixels, [filters.BINOMIAL] * pixels.ndim, workers, least_known=0.45)
     np.copyto(filled, pixels, where=np.isfinite(pixels))
     return filled
+
+
+def _detail(level: Pixels, workers: Workers) -> Pixels:
+    taps = [np.convolve(filters.BINOMIAL, filters.BINOMIAL)] * level.ndim
+    return level - filters.correlate(level, taps, workers, least_known=0)

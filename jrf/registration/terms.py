@@ -24,6 +24,12 @@ class Pull:
     residual: Pixels  # (blocks, image, pixel, 16): the cost's slope in each value
     precision: Pixels  # (blocks, image, image, 16): EM's stand-in for its curvature
 
+    @classmethod
+    def none(cls, values: Pixels) -> Self:
+        n_blocks, n_images, _, lanes = values.shape
+        precision = np.zeros((n_blocks, n_images, n_images, lanes), np.float32)
+        return cls(np.zeros(values.shape, np.float32), precision)
+
 
 class Term(Protocol):
     """A part of the cost, with whatever it has fitted so far."""
@@ -74,6 +80,7 @@ class JointIntensity:
     family: Family
     n_components: int
     weight: float
+    learn_dof: bool = False
     floor: float = 1e-4
     mixture: Mixture | None = None
     log_likelihood: tuple[float, ...] = ()  # per sample, by iteration
@@ -81,14 +88,14 @@ class JointIntensity:
     def started(self, windows: Windows, group: Group, rng: np.random.Generator) -> Self:
         if self.mixture is not None:
             return self
-        samples = _samples(windows.sample(windows.mapped(group.transforms), windows.batches[0]))
+        samples = _samples(windows.sample(windows.mapped(group.transforms), 0))
         if samples.counted.sum() < 20 * self.n_components:
             return self
         table = samples.table()
         table = table[:: len(table) // 256 + 1]
         mixture = Mixture.seed(self.family, table, self.n_components, self.floor, rng)
         for _ in range(WARM_UP):
-            mixture = mixture.improve(samples, self.floor)
+            mixture = mixture.improve(samples, self.floor, learn_dof=self.learn_dof)
         return replace(self, mixture=mixture)
 
     def pull(self, batch: Batch, total: Pull) -> Statistics | None:
@@ -108,7 +115,7 @@ class JointIntensity:
             total.residual,
             total.precision,
         )
-        return mixture.summarise(samples, posterior)
+        return mixture.summarise(samples, posterior, learn_dof=self.learn_dof)
 
     def updated(self, summaries: Sequence[Statistics]) -> Self:
         if self.mixture is None:
@@ -127,8 +134,7 @@ class JointIntensity:
 def _samples(batch: Batch) -> Samples:
     """A few pixels of each window that every image covers. Their neighbours add little."""
     pixels = _spread_pixels(*batch.gradients.shape[2:4])
-    whole = batch.valid.min(1, keepdims=True)
-    return Samples(batch.values.take(pixels, 2), whole.repeat(len(pixels), 1))
+    return Samples(batch.values.take(pixels, 2), batch.whole(len(pixels)))
 
 
 @cache

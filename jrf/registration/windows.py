@@ -30,6 +30,12 @@ class Batch:
     gradients: Pixels  # (blocks, image, axis, pixel, 16), per sample
     valid: Pixels  # (blocks, image, 16)
     jacobian: Pixels  # (blocks, 1 + window axis, axis, parameter, 16), in samples
+    index: int  # among the batches of its windows
+
+    def whole(self, n_pixels: int | None = None) -> Pixels:
+        """(blocks, pixel, 16): 1 in the windows that every image covers."""
+        covered: Pixels = self.valid.min(1, keepdims=True)
+        return covered.repeat(n_pixels or self.values.shape[2], 1)
 
 
 @dataclass(frozen=True)
@@ -72,9 +78,9 @@ class Windows:
         return len(self.jacobian) * LANES
 
     @property
-    def spread(self) -> Sequence[slice]:
-        """The first few batches, each of which is a fair sample of all the windows."""
-        return self.batches[: math.ceil(len(self.batches) / BATCHES_PER_SPREAD)]
+    def n_spread(self) -> int:
+        """Each of this many batches, from the first, is a fair sample of all the windows."""
+        return math.ceil(len(self.batches) / BATCHES_PER_SPREAD)
 
     @property
     def centres(self) -> Floats:
@@ -84,14 +90,15 @@ class Windows:
         """The anchors in each image's world coordinates, as `sample` takes them."""
         return [np.ascontiguousarray(each(self.anchors).T, float) for each in transforms]
 
-    def sample(self, mapped: Sequence[Floats], blocks: slice) -> Batch:
+    def sample(self, mapped: Sequence[Floats], index: int) -> Batch:
+        blocks = self.batches[index]
         n_blocks, n_images, ndim = blocks.stop - blocks.start, len(mapped), self.anchors.shape[1]
         values = np.empty((n_blocks, n_images, self.side**ndim, LANES), np.float32)
         gradients = np.empty((n_blocks, n_images, ndim, self.side**ndim, LANES), np.float32)
         valid = np.empty((n_blocks, n_images, LANES), np.float32)
         for image, (sampler, anchors) in enumerate(zip(self.samplers, mapped, strict=True)):
             kernels.sample_windows(sampler, anchors, image, values, gradients, valid, blocks.start)
-        return Batch(values, gradients, valid, self.jacobian[blocks])
+        return Batch(values, gradients, valid, self.jacobian[blocks], index)
 
 
 def _candidates(group: Group, margin: Floats, count: int, rng: np.random.Generator) -> Floats:

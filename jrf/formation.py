@@ -1,0 +1,170 @@
+"""The papers' joint model of the images I and their fusion F, and its EM steps in windows.
+
+[I; F] follows one mixture. In each window I = beta F + alpha + A, with beta in {-1, 0, 1}, and the
+distortion A follows a second mixture whose means are zero (Zhu et al. 2019, eqs. 3 to 8).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from jrf import kernels
+from jrf.arrays import Pixels
+from jrf.hookspecs import Family
+from jrf.mixture import LANES, Mixture, Posterior, Samples, Statistics
+
+LEAST_CURVATURE = 1000
+
+
+@dataclass(frozen=True)
+class Patches:
+    """Windows, each with its own alpha and beta. The last axis is 16 windows."""
+
+    joint: Samples  # (blocks, images and then F, pixel, 16)
+    alpha: Pixels  # (blocks, image, 16)
+    beta: Pixels
+
+    @classmethod
+    def about(cls, values: Pixels, fused: Pixels, counted: Pixels) -> Self:
+        """From images (blocks, image, pixel, 16) and F, with alpha and beta by least squares."""
+        joint = Samples(np.concatenate([values, fused[:, None]], 1), counted)
+        n_blocks, n_images = values.shape[:2]
+        alpha, beta = np.zeros((2, n_blocks, n_images, LANES), np.float32)
+        identity = np.eye(n_images, dtype=np.float32)[None]
+        kernels.formation_fit(joint.values, np.ones_like(fused)[:, None], identity, alpha, beta)
+        return cls(joint, alpha, beta)
+
+    @property
+    def fused(self) -> Pixels:
+        return self.joint.values[:, -1]
+
+    def distortion(self) -> Samples:
+        out = np.empty((*self.alpha.shape[:2], *self.fused.shape[1:]), np.float32)
+        kernels.formation_residual(self.joint.values, self.alpha, self.beta, out)
+        return Samples(out, self.joint.counted)
+
+    def with_fused(self, fused: Pixels) -> Self:
+        values = self.joint.values.copy()
+        values[:, -1] = fused
+        return replace(self, joint=Samples(values, self.joint.counted))
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """An E-step of both mixtures, and the patches after the updates that followed it."""
+
+    patches: Patches
+    joint: Posterior | None
+    noise: Posterior
+
+
+Summary = tuple[Statistics | None, Statistics]
+
+
+@dataclass(frozen=True)
+class Formation:
+    """The settings of the model for values from 0 to about 1, and its mixtures once fitted.
+
+    Attributes
+    ----------
+    n_components
+        K, in the mixture of [I; F]. With 0 there is only the formation model.
+    noise_components
+        R, in the mixture of the distortion.
+    floor
+        The least variance. Without it F copies one image, whose distortion then collapses.
+    fused_floor
+        The least variance of F in the joint mixture. With less, F snaps to the clusters of I, and
+        shows false contours.
+    """
+
+    family: Family
+    n_components: int = 6
+    noise_components: int = 2
+    learn_dof: bool = True
+    floor: float = 1e-4
+    fused_floor: float = 0.03
+    joint: Mixture | None = None
+    noise: Mixture | None = None
+
+    def seeded(self, patches: Patches, rng: np.random.Generator) -> Self:
+        """With a start for each mixture."""
+        joint, count = None, self.noise_components
+        if self.n_components:
+            table = patches.joint.table()
+            table = table[:: len(table) // 512 + 1]
+            joint = Mixture.seed(self.family, table, self.n_components, self.fused_floor, rng)
+        variances = np.square(patches.distortion().table(), dtype=float).mean(0)
+        spreads = 4.0 ** (np.arange(count) - (count - 1) / 2)[:, None, None]
+        scales = spreads * np.diag(variances) + self.floor * np.eye(len(variances))
+        weights, means = np.full(count, 1 / count), np.zeros((count, len(variances)))
+        dof = np.asarray(self.family.start(count), float)
+        noise = Mixture(self.family, weights, means, scales, dof, centred=True)
+        return replace(self, joint=joint, noise=noise)
+
+    def fit_windows(self, patches: Patches) -> Expectation:
+        """The E-step (eqs. 11 and 12), then SAGE's update of alpha and beta (eqs. 17 and 18)."""
+        assert self.noise is not None
+        noise = self.noise.expect(patches.distortion())
+        alpha, beta = np.empty_like(patches.alpha), patches.beta.copy()
+        kernels.formation_fit(
+            patches.joint.values, noise.weights, self.noise.precisions, alpha, beta
+        )
+        joint = self.joint.expect(patches.joint) if self.joint else None
+        return Expectation(Patches(patches.joint, alpha, beta), joint, noise)
+
+    def derivatives(self, found: Expectation, joint_weight: int = 1) -> Pixels:
+        """(2, blocks, pixel, 16): the slope and curvature of EM's cost in F. It is a parabola."""
+        assert self.noise is not None
+        patches = found.patches
+        out = np.zeros((2, *patches.fused.shape), np.float32)
+        if self.joint and found.joint:
+            only_fused = np.zeros((*patches.joint.values.shape[:2], LANES), np.float32)
+            only_fused[:, -1] = 1
+            self.joint.along(patches.joint, found.joint, only_fused, out)
+            out *= joint_weight
+        self.noise.along(patches.distortion(), found.noise, -patches.beta, out)
+        return out
+
+    def step(self, patches: Patches) -> Expectation:
+        """`fit_windows`, then the update of F (eq. 13), for windows that share no pixels."""
+        found = self.fit_windows(patches)
+        fused = patches.fused - newton_step(self.derivatives(found))
+        return replace(found, patches=found.patches.with_fused(fused))
+
+    def summarise(self, found: Expectation) -> Summary:
+        assert self.noise is not None
+        patches, joint = found.patches, None
+        if self.joint and found.joint:
+            joint = self.joint.summarise(patches.joint, found.joint, learn_dof=self.learn_dof)
+        return joint, self.noise.summarise(
+            patches.distortion(), found.noise, learn_dof=self.learn_dof
+        )
+
+    def maximise(self, summaries: Sequence[Summary]) -> Self:
+        """The M-step of both mixtures (eqs. 14 to 16)."""
+        assert self.noise is not None
+        parts = [joint for joint, _ in summaries if joint]
+        floors = np.append(np.full(self.noise.means.shape[1], self.floor), self.fused_floor)
+        joint = self.joint.maximise(parts, floors) if self.joint else None
+        noise = self.noise.maximise([noise for _, noise in summaries], self.floor)
+        return replace(self, joint=joint, noise=noise)
+
+    def reordered(self, order: Sequence[int]) -> Self:
+        """With image ``order[i]`` in place i."""
+        joint = self.joint.reordered([*order, len(order)]) if self.joint else None
+        return replace(self, joint=joint, noise=self.noise.reordered(order) if self.noise else None)
+
+
+def log_likelihood(summaries: Sequence[Summary]) -> float:
+    """Eq. 8 at the E-step, per sample."""
+    total = sum(part.log_likelihood for summary in summaries for part in summary if part)
+    return total / max(1.0, sum(float(noise.counts.sum()) for _, noise in summaries))
+
+
+def newton_step(derivatives: Pixels, n_windows: int = 1) -> Pixels:
+    """Slope over curvature. It is shortened where no image sees F, or F would jump to a cluster."""
+    step: Pixels = derivatives[0] / np.maximum(derivatives[1], n_windows * LEAST_CURVATURE)
+    return step

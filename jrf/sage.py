@@ -1,0 +1,173 @@
+"""The papers' estimator of the fused image, over whole images."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jrf import bands, filters
+from jrf.arrays import Indices, Pixels, Shape
+from jrf.formation import Formation, Patches, Summary, log_likelihood, newton_step
+from jrf.mixture import LANES, Samples
+from jrf.threads import Workers
+
+SAMPLES_PER_BATCH = 12_000
+WHITE = np.float32(255)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """F, with the model that it was fitted with. alpha and beta are (n_sources, *shape)."""
+
+    fused: Pixels
+    alpha: Pixels
+    beta: NDArray[np.int8]
+    model: Formation
+    log_likelihood: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Sage:
+    """A fusion rule: EM on the formation model, whose cost is summed over overlapping windows.
+
+    Attributes
+    ----------
+    model
+        The settings, and perhaps fitted mixtures to go on from.
+    window
+        h, the odd side of a window. By default 5, or 3 in 3-D.
+    sliding
+        Whether there is a window at every pixel. Otherwise each pixel lies in h of them, at
+        different places, which gives nearly the same result in 1 / h of the time in 2-D.
+    coefficients
+        Whether to fuse each level of a Laplacian pyramid, in place of the pixels.
+    """
+
+    model: Formation
+    window: int | None = None
+    iterations: int = 6
+    sliding: bool = False
+    coefficients: bool = False
+
+    def fuse(self, sources: Pixels, workers: Workers) -> Pixels:
+        return self.estimate(sources, workers).fused
+
+    def estimate(self, sources: Pixels, workers: Workers) -> Estimate:
+        """As `fuse`. With `coefficients`, all but F are those of the finest level."""
+        for source in sources:
+            filters.inpaint(source, workers)
+        if not self.coefficients:
+            return self._fit(sources, bands.salient(sources, 1.1, workers), workers)
+        finest: list[Estimate] = []
+
+        def combine(details: Pixels) -> Pixels:
+            found = self._fit(details, bands.strongest(details), workers)
+            finest.extend([] if finest else [found])
+            return found.fused
+
+        fused = bands.fuse_bands(sources, combine, workers)
+        return replace(finest[0], fused=fused)
+
+    def _fit(self, sources: Pixels, start: Pixels, workers: Workers) -> Estimate:
+        layout = _Layout(start.shape, self.window or (5 if start.ndim == 2 else 3))
+        images, fused = layout.pad(sources), layout.pad(start[None])[0]
+        tilings = [list(layout.batches(shift)) for shift in layout.shifts(self.sliding)]
+        fitted: dict[tuple[int, int], tuple[Pixels, Pixels]] = {}
+
+        def gather(tiling: int, batch: int) -> tuple[Patches, Indices]:
+            corners, counted = tilings[tiling][batch]
+            places = corners[:, None] + layout.offsets[:, None]
+            counts = np.repeat(counted[:, None], len(layout.offsets), 1)
+            values = np.empty((len(places), len(images) + 1, *places.shape[1:]), np.float32)
+            for index, image in enumerate((*images, fused)):
+                values[:, index] = image.take(places)
+            if (tiling, batch) not in fitted:
+                return Patches.about(values[:, :-1], values[:, -1], counts), places
+            return Patches(Samples(values, counts), *fitted[tiling, batch]), places
+
+        def visit(model: Formation, total: Pixels, tiling: int, batch: int) -> Summary | None:
+            patches, places = gather(tiling, batch)
+            # The joint term is the same in every window over a pixel, so one stands for all.
+            model = replace(model, joint=None) if tiling else model
+            found = model.fit_windows(patches)
+            fitted[tiling, batch] = found.patches.alpha, found.patches.beta
+            for sums, part in zip(total, model.derivatives(found, len(tilings)), strict=True):
+                sums[places] += part  # the windows of one tiling share no pixel
+            return model.summarise(found) if tiling == 0 else None
+
+        model, history = self.model, []
+        if model.noise is None or model.noise.means.shape[1] != len(sources):
+            model = model.seeded(gather(0, len(tilings[0]) // 2)[0], np.random.default_rng(0))
+        for _ in range(self.iterations):
+            total = np.zeros((2, len(fused)), np.float32)
+            visits = [
+                workers.map(partial(visit, model, total, index), range(len(tiling)))
+                for index, tiling in enumerate(tilings)
+            ]
+            fused -= newton_step(total, len(tilings))
+            summaries = [summary for summary in visits[0] if summary]
+            history.append(log_likelihood(summaries))
+            model = model.maximise(summaries)
+        alpha, beta = (
+            layout.spread([fitted[0, batch][which] for batch in range(len(tilings[0]))])
+            for which in range(2)
+        )
+        return Estimate(layout.crop(fused), alpha, beta.astype(np.int8), model, tuple(history))
+
+
+class _Layout:
+    """Tilings by windows of an image that is padded, flattened and scaled to a range of 1."""
+
+    def __init__(self, shape: Shape, side: int) -> None:
+        self.shape, self.side = shape, side
+        self.counts = tuple(math.ceil(length / side) + 1 for length in shape)
+        self.padded = tuple((count + 1) * side for count in self.counts)
+        within = np.indices((side,) * len(shape)).reshape(len(shape), -1)
+        self.offsets = np.asarray(np.ravel_multi_index(tuple(within), self.padded))
+
+    def pad(self, stack: Pixels) -> Pixels:
+        widths = [
+            (self.side, p - n - self.side) for n, p in zip(self.shape, self.padded, strict=True)
+        ]
+        padded = np.pad(stack, [(0, 0), *widths], "symmetric").reshape(len(stack), -1)
+        padded /= WHITE
+        return padded
+
+    def crop(self, flat: Pixels) -> Pixels:
+        return (
+            WHITE
+            * flat.reshape(self.padded)[tuple(slice(self.side, self.side + n) for n in self.shape)]
+        )
+
+    def shifts(self, sliding: bool) -> list[Shape]:
+        if sliding:
+            return list(product(range(self.side), repeat=len(self.shape)))
+        return [
+            tuple(k * 2**a % self.side for a in range(len(self.shape))) for k in range(self.side)
+        ]
+
+    def batches(self, shift: Shape) -> Iterator[tuple[Indices, Pixels]]:
+        """The windows' first pixels (blocks, 16), and 0 for the repeats that fill a block."""
+        grid = (
+            self.side * np.indices(self.counts).reshape(len(shift), -1) + np.array(shift)[:, None]
+        )
+        corners = np.ravel_multi_index(tuple(grid), self.padded)
+        spare = -len(corners) % LANES
+        # The repeats come first, so that a scatter ends on the window that counts.
+        counted = np.pad(np.ones(len(corners), np.float32), (spare, 0)).reshape(-1, LANES)
+        corners = np.pad(corners, (spare, 0), "edge").reshape(-1, LANES)
+        step = max(1, SAMPLES_PER_BATCH // (LANES * len(self.offsets)))
+        for start in range(0, len(corners), step):
+            yield corners[start : start + step], counted[start : start + step]
+
+    def spread(self, batches: list[Pixels]) -> Pixels:
+        """(n, *shape), from a value (blocks, n, 16) for each window of the unshifted tiling."""
+        values = np.concatenate(batches).swapaxes(0, 1).reshape(batches[0].shape[1], -1)
+        values = values[:, -math.prod(self.counts) :].reshape(-1, *self.counts)
+        for axis, length in enumerate(self.shape, 1):
+            values = values.take(1 + np.arange(length) // self.side, axis)
+        return values
