@@ -129,3 +129,11 @@ def formation_residual(joint: Pixels, alpha: Pixels, beta: Pixels, out: Pixels) 
 def formation_fit(
     joint: Pixels, weights: Pixels, precisions: Pixels, alpha: Pixels, beta: Pixels
 ) -> None: ...
+def combine_masses(
+    first_sets: Array,
+    first: Floats,
+    second_sets: Array,
+    second: Floats,
+    sets: Array,
+    masses: Floats,
+) -> None: ...
