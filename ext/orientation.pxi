@@ -1,13 +1,17 @@
 # Edge directions without sign or contrast, which different sensors share, and their agreement.
 
+cdef float[3] _LIGHT = [0.14, 0.72, 0.14]
+
+
 def orientation_field(
     const float[:, :, ::1] image not None,
     Py_ssize_t side,
     Py_ssize_t margin,
     float[:, :, :, ::1] out not None,
 ):
-    """g g' less its trace, over |g|^2 plus its typical value, less its mean in windows of `side`.
+    """g g' less its trace, over |g|^2 plus its usual value, less its mean in windows of `side`.
 
+    What is usual comes from the whole image and from that window, so that faint regions count.
     The 2 or 5 channels are written into `out` at `margin` along each axis. Missing pixels give 0.
     Returns the field's sum of squares.
     """
@@ -37,7 +41,7 @@ def orientation_field(
         for i in range(n):
             smooth[i] = NAN  # so that the padding of the rows is not counted
         tiles.load(&image[0, 0, 0], smooth)
-        tiles.filter(smooth, _BINOMIAL3, 3, smooth)
+        tiles.filter(smooth, _LIGHT, 3, smooth)
         for axis in range(first, 3):
             g, stride = tiles.buffer(axis), tiles.stride[axis]
             for i in range(n):
@@ -62,8 +66,12 @@ def orientation_field(
         mean = _total(amplitude) / seen
         typical = <float>(0.75 * mean * mean + 0.3 * _total(energy) / seen + 1e-9)
         for i in range(n):
+            field[i] = scale[i] if _finite(scale[i]) else <float>0
+        tiles.mean(field, side, field)
+        for i in range(n):
             known = _finite(scale[i])
-            scale[i] = <float>1.41421356 / (scale[i] + typical) if known else <float>0
+            power = scale[i] + typical + _clip(field[i], 0, 1e30)
+            scale[i] = <float>1.41421356 / power if known else <float>0
             gz[i] = gz[i] if known else <float>0
             gy[i] = gy[i] if known else <float>0
             gx[i] = gx[i] if known else <float>0

@@ -97,7 +97,7 @@ class Mass:
         """Keep this share of every mass, and give the rest to the whole frame."""
         kept = np.asarray(reliability, float)
         if not ((kept >= 0) & (kept <= 1)).all():
-            raise InputError(f"The reliability is {reliability}. It must be from 0 to 1.")
+            raise InputError(f"The reliability is {kept}. It must be from 0 to 1.")
         whole = self._mask(self.frame)
         sets = np.union1d(self.sets, whole)
         masses = np.zeros((len(sets), *_common_shape(self.masses.shape[1:], kept.shape)))

@@ -18,6 +18,7 @@ MIDDLE_SIDE = {2: 96, 3: 28}
 RUNGS = {
     2: [
         ("shift", Reach(80, shift=0.25, turn=0.46)),
+        ("shift", Reach(176, shift=0.15, turn=0.44)),
         ("shift", Reach(80, shift=1, turn=3.2)),
         ("zoom", Reach(80, shift=1, turn=0.45, zoom=0.6)),
         ("shear", Reach(40, shift=1, turn=0.65, zoom=0.4, shear=0.3)),
@@ -184,7 +185,7 @@ def _climb(
             link = _link(candidate, group, fit, last, others, Survey(group).between(last, others))
             # A wider search finds more by chance. If nothing is supported, the best guess is
             # the highest peak of the narrowest one.
-            merit = link.merit * 0.85**rung + (rung == 1 and rank == 0 and fit is None)
+            merit = link.merit * 0.85**rung + (rung == 2 and rank == 0 and fit is None)
             found.append(replace(link, image=image, partners=partners, merit=merit))
             if link.firm and (known is None or link.merit > 0.9 * known.merit):
                 return found[-1]
