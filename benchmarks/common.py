@@ -39,7 +39,7 @@ def point_map(matrices: Sequence[np.ndarray]) -> Callable:
     """Like ``result.map_points``, for matrices from one frame into each image."""
 
     def map_points(points, source, target):
-        return jrf.Affine(matrices[target] @ np.linalg.inv(matrices[source]))(points)
+        return jrf.MatrixMap(matrices[target] @ np.linalg.inv(matrices[source]))(points)
 
     return map_points
 

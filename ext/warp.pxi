@@ -197,7 +197,7 @@ def warp(
     Py_ssize_t part,
     Py_ssize_t parts,
 ):
-    """Resample onto a grid. The matrix leads from its indices to those of the source.
+    """Resample onto a grid. The homogeneous matrix leads from its indices to the source's.
 
     An integer `out` gets the flat index of the nearest pixel, and the pixels are not read.
     """
@@ -212,18 +212,27 @@ def warp(
     cdef int32_t i
     cdef double origin
     cdef float start, step
+    cdef float depths[RUN]
+    cdef float *line
+    cdef bint projective = False
+    for axis in range(ndim + 1):
+        projective |= matrix[ndim, axis] != (axis == ndim)
     with nogil:
         for row in range(n_rows * part // parts, n_rows * (part + 1) // parts):
             z, y = row // out.shape[1], row % out.shape[1]
             for strip in range((out.shape[2] + RUN - 1) // RUN):
                 x = strip * RUN
                 n = min(<Py_ssize_t>RUN, out.shape[2] - x)
-                for axis in range(ndim):
+                for axis in range(ndim + projective):
+                    line = &depths[0] if axis == ndim else points + (first + axis) * RUN
                     origin = matrix[axis, ndim] + matrix[axis, ndim - 1] * x
                     origin += matrix[axis, ndim - 2] * y + matrix[axis, 0] * z
                     start, step = <float>origin, <float>matrix[axis, ndim - 1]
                     for i in range(<int32_t>_round_up(n)):
-                        points[(first + axis) * RUN + i] = start + step * i
+                        line[i] = start + step * i
+                for axis in range(first if projective else 3, 3):
+                    for i in range(<int32_t>_round_up(n)):
+                        points[axis * RUN + i] /= depths[i]
                 _resample(&grid, points, n, cubic, margin, &out[z, y, x])
 
 

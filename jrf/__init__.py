@@ -16,7 +16,7 @@ import pkgutil
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 from jrf.errors import AlignmentWarning, InputError, PluginWarning
-from jrf.geometry import Affine
+from jrf.geometry import MatrixMap
 from jrf.hookspecs import (
     Family,
     FusionRule,
@@ -40,7 +40,6 @@ from jrf.storage import load
 from jrf.threads import Workers
 
 __all__ = [
-    "Affine",
     "AlignmentWarning",
     "Family",
     "FusionRule",
@@ -49,6 +48,7 @@ __all__ = [
     "LearningFamily",
     "LinearModel",
     "LinearTransform",
+    "MatrixMap",
     "Method",
     "Metric",
     "Mixture",

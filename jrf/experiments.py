@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from jrf import filters, geometry, linear
 from jrf.arrays import Floats, Pixels, Shape
-from jrf.geometry import Affine
+from jrf.geometry import MatrixMap
 from jrf.resample import warp
 from jrf.threads import SERIAL
 
@@ -39,7 +39,7 @@ def landscape(shape: Shape = (384, 512), *, seed: int = 0) -> list[Pixels]:
         """Noise of about unit variance, with features of this size."""
         coarse = rng.standard_normal([int(n / size) + 3 for n in shape], np.float32)
         out = np.empty(shape, np.float32)
-        warp(coarse, Affine(geometry.scaling([1 / size] * len(shape), 0.5)), out, SERIAL)
+        warp(coarse, MatrixMap(geometry.scaling([1 / size] * len(shape), 0.5)), out, SERIAL)
         return out
 
     ground = np.argmax([smooth(max(side / 12, 6)) for _ in range(5)], 0).astype(np.uint8)

@@ -1,6 +1,6 @@
 """Maps between coordinates. Points are (n, ndim) in array order, with pixel centres at integers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
@@ -14,12 +14,12 @@ PointMap = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True, eq=False)
-class Affine:
+class MatrixMap:
     """The map of a homogeneous matrix. ``(a @ b)(points)`` is ``a(b(points))``.
 
     Examples
     --------
-    >>> shift = Affine(scaling([1, 1], [2, 0]))
+    >>> shift = MatrixMap(scaling([1, 1], [2, 0]))
     >>> (shift @ shift).inverse([[4, 4]])
     array([[0., 4.]])
     """
@@ -30,10 +30,10 @@ class Affine:
         return apply(self.matrix, np.asarray(points, float))
 
     @property
-    def inverse(self) -> "Affine":
-        return Affine(np.linalg.inv(self.matrix))
+    def inverse(self) -> "MatrixMap":
+        return MatrixMap(np.linalg.inv(self.matrix))
 
-    def __matmul__(self, first: PointMap) -> "Affine | Chain":
+    def __matmul__(self, first: PointMap) -> "MatrixMap | Chain":
         return compose(first, self)
 
 
@@ -50,10 +50,10 @@ class Chain:
         return moved
 
     @property
-    def inverse(self) -> "Affine | Chain":
+    def inverse(self) -> "MatrixMap | Chain":
         return compose(*(invert(each) for each in reversed(self.maps)))
 
-    def __matmul__(self, first: PointMap) -> "Affine | Chain":
+    def __matmul__(self, first: PointMap) -> "MatrixMap | Chain":
         return compose(first, self)
 
 
@@ -65,7 +65,7 @@ class NewtonInverse:
 
     def __call__(self, points: Floats) -> Floats:
         ndim = points.shape[1]
-        guess = Affine(linearise(self.inverse, (2,) * ndim)).inverse(points)
+        guess = MatrixMap(linearise(self.inverse, (2,) * ndim)).inverse(points)
         step = np.zeros_like(guess)
         for _ in range(30):
             here = self.inverse(guess)
@@ -79,7 +79,7 @@ class NewtonInverse:
         return np.where((np.abs(step) < 1e-3).all(1, keepdims=True), guess, np.nan)
 
 
-def compose(*maps: PointMap) -> Affine | Chain:
+def compose(*maps: PointMap) -> MatrixMap | Chain:
     """The map that applies these in order: one matrix, if each has one."""
     matrices = [each.matrix for each in maps if hasattr(each, "matrix")]
     if len(matrices) < len(maps):
@@ -87,29 +87,54 @@ def compose(*maps: PointMap) -> Affine | Chain:
     total = matrices[0]
     for matrix in matrices[1:]:
         total = matrix @ total
-    return Affine(total)
+    return MatrixMap(total)
 
 
 def invert(forward: PointMap) -> PointMap:
     if hasattr(forward, "matrix"):
-        return Affine(forward.matrix).inverse
+        return MatrixMap(forward.matrix).inverse
     return getattr(forward, "inverse", None) or NewtonInverse(forward)
 
 
 def linearise(forward: PointMap, shape: Shape) -> Floats:
     """The affine matrix that is nearest to a map, over a grid of this shape."""
-    if hasattr(forward, "matrix"):
+    if hasattr(forward, "matrix") and is_affine(forward.matrix):
         return np.asarray(forward.matrix)
-    points = lattice(shape)
-    matrix = np.eye(len(shape) + 1)
-    matrix[:-1] = np.linalg.lstsq(np.c_[points, np.ones(len(points))], forward(points))[0].T
+    return fit(lattice(shape), forward(lattice(shape)), {"shear"})
+
+
+def fit(points: Floats, targets: Floats, motions: Container[str]) -> Floats:
+    """The matrix that takes points nearest to targets by a shift, and perhaps "turn" and "zoom".
+
+    With "shear" it is any affine matrix.
+    """
+    ndim = points.shape[1]
+    sources, goals, linear = points - points.mean(0), targets - targets.mean(0), np.eye(ndim)
+    if "shear" in motions:
+        linear = np.linalg.lstsq(sources, goals)[0].T
+    else:
+        if "turn" in motions:
+            left, _, right = np.linalg.svd(goals.T @ sources)
+            left[:, -1] *= np.sign(np.linalg.det(left @ right))
+            linear = left @ right
+        if "zoom" in motions:
+            linear = linear * np.vdot(goals, sources @ linear.T) / np.vdot(sources, sources)
+    matrix = np.eye(ndim + 1)
+    matrix[:-1] = np.c_[linear, targets.mean(0) - linear @ points.mean(0)]
     return matrix
+
+
+def is_affine(matrix: Floats) -> bool:
+    *tilts, scale = matrix[-1].tolist()
+    return scale == 1 and not any(tilts)
 
 
 def apply(matrix: Floats, points: Floats) -> Floats:
     # NumPy is several times faster when the long axis is the last.
     moved = matrix[:-1, :-1] @ points.T
     moved += matrix[:-1, -1:] if points.ndim > 1 else matrix[:-1, -1]
+    if not is_affine(matrix):
+        moved /= matrix[-1, :-1] @ points.T + matrix[-1, -1]
     return moved.T
 
 

@@ -51,7 +51,7 @@ class Transform(Protocol):
     """A map from the group's common frame, in pixels, to one image's world coordinates.
 
     It may also have ``inverse``, a function of points; otherwise jrf uses Newton's method. If it
-    is affine it should have ``matrix``, (ndim + 1, ndim + 1), which makes resampling faster.
+    is a homogeneous ``matrix``, (ndim + 1, ndim + 1), having that makes resampling faster.
     """
 
     def __call__(self, points: Floats) -> Floats:
@@ -73,7 +73,11 @@ class Transform(Protocol):
 
 @runtime_checkable
 class TransformModel(Protocol):
-    """A family of transforms."""
+    """A family of transforms.
+
+    It may name two other models. ``wider`` is fitted as a check, and the verdict says if it would
+    move an image. ``linear_start`` makes the rough alignment in its place.
+    """
 
     def start(self, matrix: Floats, shape: Shape) -> Transform:
         """The transform equal to an affine matrix, for a frame of `shape` pixels."""

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jrf import geometry, io
-from jrf.arrays import Floats
+from jrf import io
 from jrf.errors import InputError
-from jrf.image import Image, checked_affine
+from jrf.image import Image
 from jrf.threads import Workers
 
 ImageLike = Image | ArrayLike | str | os.PathLike[str]
@@ -86,7 +85,7 @@ def index_into(value: Any, count: int, argument: str) -> int:
 def with_masks(images: Sequence[Image], masks: Iterable[ImageLike | None] | None) -> list[Image]:
     """The images, with only what their masks keep. A mask may be None."""
     masked = list(images)
-    for index, mask in enumerate(() if masks is None else _one_each(masks, images, "masks")):
+    for index, mask in enumerate(() if masks is None else one_each(masks, images, "masks")):
         if mask is not None:
             image, subject = images[index], label(index, images[index], "masks")
             keep = as_image(mask, subject).grey() > 0
@@ -103,19 +102,7 @@ def with_masks(images: Sequence[Image], masks: Iterable[ImageLike | None] | None
     return masked
 
 
-def as_poses(images: Sequence[Image], initial: Iterable[Any] | None) -> list[Floats]:
-    """For each image, a matrix from common coordinates into its world. None is the identity."""
-    poses: list[Floats] = [np.eye(images[0].ndim + 1)] * len(images)
-    for index, start in enumerate(() if initial is None else _one_each(initial, images, "initial")):
-        if start is not None:
-            image = images[index]
-            with naming(label(index, image, "initial")):
-                matrix = geometry.linearise(start, image.shape) if callable(start) else start
-                poses[index] = checked_affine(matrix, image.ndim)
-    return poses
-
-
-def _one_each(values: Iterable[Any], images: Sequence[Image], argument: str) -> list[Any]:
+def one_each(values: Iterable[Any], images: Sequence[Image], argument: str) -> list[Any]:
     items = list(values) if isinstance(values, Iterable) else [values]
     if len(items) != len(images):
         raise InputError(

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ from jrf.errors import AlignmentWarning
 from jrf.fusion import fuse_images, grey_levels
 from jrf.hookspecs import Family, FusionRule, Metric, TransformModel
 from jrf.image import Image
+from jrf.initial import as_poses
 from jrf.inputs import ImageLike
 from jrf.model import Model
 from jrf.prepare import build_pyramids
 from jrf.presets import Method
 from jrf.registration.align import align
-from jrf.registration.group import Group
+from jrf.registration.models import Models, model_of
 from jrf.registration.verdict import judge
 from jrf.result import Grid, Result, Settings
 from jrf.threads import Workers
@@ -28,7 +30,7 @@ Progress = Callable[[str, float], None]
 def register(
     images: Iterable[ImageLike],
     *,
-    transform: str | TransformModel = "affine",
+    transform: str | TransformModel = "auto",
     reference: int = 0,
     method: str | Method = "default",
     mixture: str | Family | None = None,
@@ -48,7 +50,8 @@ def register(
         Two or more arrays, paths or `Image` objects, all 2-D or all 3-D. They are not copied, so
         leave them unchanged until the result's `aligned` and `fused` have been computed.
     transform
-        "translation", "rigid", "similarity", "affine", or a plugin's model.
+        "translation", "rigid", "similarity", "affine", "homography", or a plugin's model. "auto"
+        takes the simplest that the images do not reject, or rigid for volumes with an affine.
     reference
         The image whose grid the outputs have. It has no special weight in the estimate.
     method
@@ -62,6 +65,7 @@ def register(
         For each image, None or what is true where it may be used to register.
     initial
         For each image, None or a matrix or transform from any common coordinates into its world.
+        Or the pixel indices (n, ndim) of the same few points in each.
     channel
         The channel to register by, in images that have several. By default, the luminance of RGB
         and the mean of other channels.
@@ -80,18 +84,18 @@ def register(
     report = progress or (lambda stage, done: None)
     chosen = Method.named(method)
     settings = Settings(transform, chosen, mixture or chosen.mixture, fusion, channel, seed)
-    model = registry.get(hookspecs.jrf_transform_models, transform)
     family = registry.get(hookspecs.jrf_mixture_families, settings.mixture)
     registry.get(hookspecs.jrf_fusion_rules, fusion or "default")
     with Workers(threads) as workers:
         report("Reading", 0.0)
         group = inputs.as_group(images, workers)
         reference = inputs.index_into(reference, len(group), "reference")
-        poses = inputs.as_poses(group, initial)
+        models = Models.choose(transform, group)
+        poses = as_poses(group, initial, model_of(models.fitted))
         pyramids = build_pyramids(inputs.with_masks(group, masks), chosen, channel, workers)
         run = chosen.plan(family, group[0].ndim, np.random.default_rng(seed), workers)
-        found = align(Group.place(pyramids, poses, model), run, report)
-        verdicts = judge(found.survey, found.errors, reference)
+        found = align(pyramids, poses, models, run, report)
+        verdicts = judge(found, reference)
     report("Registered", 1.0)
     for index, verdict in enumerate(verdicts):
         if verdict.status != "ok":
@@ -103,7 +107,7 @@ def register(
         reference=reference,
         verdicts=tuple(verdicts),
         fitted=Model.of(found.terms, found.members),
-        settings=settings,
+        settings=replace(settings, transform=found.model),
         images=tuple(group),
         threads=threads,
     )

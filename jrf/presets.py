@@ -95,12 +95,23 @@ class Method:
         if self.cost == "local":
             fewest, tolerance, growth = (512, 0.0075, 6) if ndim == 2 else (384, 0.03, 1.7)
             precise = Effort(terms, side, fewest, 6400, 0.03, tolerance, growth)
-            rough = finer = replace(rough, window=side)
+            rough = replace(rough, window=side)
+            patient = finer = replace(
+                rough, most_windows=4096, enough=0.1 if ndim == 2 else 0.2, growth=3
+            )
+            vague = replace(
+                precise, window=min(side + (4 if ndim == 2 else 0), 13), most_windows=4096
+            )
         else:
             # A mixture needs more samples than a window's own covariance, and more iterations.
-            precise = Effort(terms, side, 2048, 6400, 0.03, 0.003, iterations=30)
+            precise = vague = Effort(terms, side, 2048, 6400, 0.03, 0.003, iterations=30)
             finer = Effort(terms, side, 768, 2048, 0.2, 0.02, iterations=30)
-        return Run(finer if self.own_start else rough, finer, precise, rng, workers)
+            patient = replace(rough, most_windows=4096, enough=0.1, growth=3)
+        count = 256 if ndim == 2 else 128
+        brief = replace(rough, fewest_windows=count, most_windows=count, iterations=2)
+        if self.own_start:
+            rough = patient = finer
+        return Run(rough, patient, finer, precise, vague, brief, rng, workers)
 
 
 PRESETS = {

@@ -44,7 +44,7 @@ def resample(
     known, usable = np.ones(shape, bool), image.usable
     if interpolation in ("nearest", "label") or dtype.kind == "b":
         places = np.empty(shape, np.int32)
-        _sample(np.empty(image.shape, np.float32), to_index, False, places, workers)
+        sample(np.empty(image.shape, np.float32), to_index, places, workers)
         known = places >= 0 if usable is None else (places >= 0) & usable.take(places)
         for source, target in zip(image.channels, out.channels, strict=True):
             target[...] = np.where(known, source.take(places), _blank(dtype))
@@ -84,18 +84,26 @@ def warp(
         source = filters.correlate(source, taps, workers, margin=kernels.SPLINE_MARGIN)
     elif any(len(each) > 1 for each in taps):
         source = filters.correlate(source, taps, workers)
-    _sample(source, to_index, cubic, out, workers)
+    sample(source, to_index, out, workers, cubic=cubic)
     if not complete:
         places = np.empty(out.shape, np.int32)
-        _sample(pixels, to_index, False, places, workers)
+        sample(pixels, to_index, places, workers)
         out[~np.isfinite(pixels).take(places)] = np.nan
 
 
-def _sample(source: Pixels, to_index: PointMap, cubic: bool, out: Array, workers: Workers) -> None:
+def sample(
+    source: Pixels,
+    to_index: PointMap,
+    out: Array,
+    workers: Workers,
+    *,
+    cubic: bool = False,
+    reach: float = REACH,
+) -> None:
     """Values into a float `out`, or the nearest pixels' flat indices into an integer one."""
     source = filters.volume(source)
     if hasattr(to_index, "matrix"):
-        arguments = (np.ascontiguousarray(to_index.matrix), cubic, REACH, filters.volume(out))
+        arguments = (np.ascontiguousarray(to_index.matrix), cubic, reach, filters.volume(out))
         workers.share(kernels.warp, source, *arguments, size=out.size)
         return
 
@@ -103,7 +111,7 @@ def _sample(source: Pixels, to_index: PointMap, cubic: bool, out: Array, workers
         part = out.reshape(-1)[start : start + POINTS_PER_TASK]
         points = np.array(np.unravel_index(np.arange(start, start + len(part)), out.shape), float)
         indices = np.ascontiguousarray(to_index(points.T).T, np.float32)
-        kernels.interpolate(source, indices, cubic, REACH, part)
+        kernels.interpolate(source, indices, cubic, reach, part)
 
     workers.map(task, range(0, out.size, POINTS_PER_TASK))
 

@@ -13,7 +13,7 @@ from jrf import geometry, hookspecs, inputs, registry
 from jrf.arrays import Floats, Shape
 from jrf.errors import InputError
 from jrf.fusion import fuse_images
-from jrf.geometry import Affine, Chain
+from jrf.geometry import Chain, MatrixMap
 from jrf.hookspecs import Family, FusionRule, Transform, TransformModel
 from jrf.image import Image
 from jrf.inputs import ImageLike
@@ -83,7 +83,7 @@ class Result:
         return f"<jrf.Result: {', '.join(verdict.status for verdict in self.verdicts)}>"
 
     @cached_property
-    def transforms(self) -> tuple[Affine | Chain, ...]:
+    def transforms(self) -> tuple[MatrixMap | Chain, ...]:
         """For each image, the map from the reference's world coordinates into its own."""
         return tuple(self._between(self.reference, index) for index in range(len(self.grids)))
 
@@ -181,16 +181,16 @@ class Result:
             raise InputError("This result has no images. Use `apply` on the originals.")
         return self.stored(index)
 
-    def _between(self, source: int, target: int) -> Affine | Chain:
+    def _between(self, source: int, target: int) -> MatrixMap | Chain:
         if source == target:
-            return Affine(np.eye(len(self.grids[0].affine)))
+            return MatrixMap(np.eye(len(self.grids[0].affine)))
         return geometry.compose(geometry.invert(self.from_frame[source]), self.from_frame[target])
 
-    def _index_map(self, source: int, target: int) -> Affine | Chain:
+    def _index_map(self, source: int, target: int) -> MatrixMap | Chain:
         if source == target:
             return self._between(source, target)
         to_world, from_world = (
-            Affine(self.grids[source].affine),
-            Affine(self.grids[target].affine).inverse,
+            MatrixMap(self.grids[source].affine),
+            MatrixMap(self.grids[target].affine).inverse,
         )
         return geometry.compose(to_world, self._between(source, target), from_world)

@@ -19,11 +19,13 @@ def jrf_mixture_families() -> Mapping[str, Callable[..., jrf.Family]]:
 
 @jrf.hookimpl
 def jrf_transform_models() -> Mapping[str, Callable[..., jrf.TransformModel]]:
+    motions = ("shift", "turn", "zoom", "shear", "tilt")
     return {
-        "translation": partial(jrf.LinearModel, ("shift",)),
-        "rigid": partial(jrf.LinearModel, ("shift", "turn")),
-        "similarity": partial(jrf.LinearModel, ("shift", "turn", "zoom")),
-        "affine": partial(jrf.LinearModel, ("shift", "turn", "zoom", "shear")),
+        "translation": partial(jrf.LinearModel, motions[:1], wider="affine"),
+        "rigid": partial(jrf.LinearModel, motions[:2], wider="affine"),
+        "similarity": partial(jrf.LinearModel, motions[:3], wider="affine"),
+        "affine": partial(jrf.LinearModel, motions[:4], wider="homography"),
+        "homography": partial(jrf.LinearModel, motions, linear_start="affine"),
     }
 
 

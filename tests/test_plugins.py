@@ -76,7 +76,7 @@ class Bend:
     parameters: np.ndarray
 
     def __call__(self, points):
-        return jrf.Affine(self.base)(points + self.jacobian(points) @ self.parameters)
+        return jrf.MatrixMap(self.base)(points + self.jacobian(points) @ self.parameters)
 
     def jacobian(self, points):
         slopes = np.zeros((len(points), 2, 3))

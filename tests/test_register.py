@@ -61,10 +61,10 @@ def test_each_image_has_its_own_grid(trial):
     images = [jrf.Image(first, affine=world), jrf.Image(coarse, affine=world @ to_second)]
     result = jrf.register(images, transform="rigid")
     points = lattice(first.shape)
-    truth = jrf.Affine(np.linalg.solve(trial.to_scene[1], trial.to_scene[0]))(points)
-    found = jrf.Affine(to_second)(result.map_points(points, source=0, target=1))
+    truth = jrf.MatrixMap(np.linalg.solve(trial.to_scene[1], trial.to_scene[0]))(points)
+    found = jrf.MatrixMap(to_second)(result.map_points(points, source=0, target=1))
     assert np.abs(found - truth).max() < 0.15
-    assert_allclose(result.transforms[1](jrf.Affine(world)(points)), jrf.Affine(world)(found))
+    assert_allclose(result.transforms[1](jrf.MatrixMap(world)(points)), jrf.MatrixMap(world)(found))
     assert_array_equal(result.aligned[1].affine, world)
 
 

@@ -17,7 +17,7 @@ def moved(image, to_index, interpolation="cubic", shape=None):
 
 
 def shift(*offset):
-    return jrf.Affine(scaling([1] * len(offset), offset))
+    return jrf.MatrixMap(scaling([1] * len(offset), offset))
 
 
 @given(st.sampled_from([(40, 300), (9, 8), (12, 30, 21)]), st.integers(0, 999), st.booleans())
@@ -26,7 +26,7 @@ def test_interpolation_matches_scipy(interpolation, order, shape, seed, as_funct
     rng = np.random.default_rng(seed)
     image, matrix = rng.random(shape, np.float32), np.eye(len(shape) + 1)
     matrix[:-1] += rng.uniform(-0.1, 0.1, matrix[:-1].shape)
-    to_index = Chain((jrf.Affine(matrix),)) if as_function else jrf.Affine(matrix)
+    to_index = Chain((jrf.MatrixMap(matrix),)) if as_function else jrf.MatrixMap(matrix)
     found = moved(image, to_index, interpolation).pixels
     points = to_index(np.indices(shape).reshape(len(shape), -1).T)
     expected = ndimage.map_coordinates(image, points.T, order=order, mode="mirror")
@@ -76,7 +76,7 @@ def test_labels_are_never_blended(rng):
 
 def test_shrinking_does_not_alias():
     stripes = np.tile(np.float32([0, 1]), (120, 60))
-    found = moved(stripes, jrf.Affine(scaling([4, 4])), shape=(30, 30))
+    found = moved(stripes, jrf.MatrixMap(scaling([4, 4])), shape=(30, 30))
     assert_allclose(found.pixels, 0.5, atol=0.01)
 
 

@@ -23,8 +23,8 @@ def register(
     files: Files,
     output: Annotated[Path, Option("--output", "-o", help="The folder to write.")],
     transform: Annotated[
-        str, Option(help="translation, rigid, similarity, affine, or a plugin's model.")
-    ] = "affine",
+        str, Option(help="auto, translation, rigid, similarity, affine, homography, or a plugin's.")
+    ] = "auto",
     reference: Annotated[
         str, Option(help="The file whose grid the output has, or its place in the list from 0.")
     ] = "0",

@@ -46,8 +46,11 @@ class Run:
     """What all steps of one registration share."""
 
     rough: Effort  # down to the ladder's middle level
-    finer: Effort  # from there on
+    patient: Effort  # likewise, where the images may agree only faintly
+    finer: Effort  # from the middle level on
     precise: Effort  # at the finest level
+    vague: Effort  # at a coarser one, if the finest shows too little
+    brief: Effort  # for a first try of a wider model
     rng: np.random.Generator
     workers: Workers
 

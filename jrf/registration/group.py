@@ -42,7 +42,7 @@ class Group:
         axes = np.eye(ndim + 1)
         axes[:-1, :-1] = left @ right * np.sort(sizes)[1]
         to_axes = np.linalg.inv(axes) @ to_common
-        boxes = np.array([bounds(m, p.shape) for m, p in zip(to_axes, pyramids, strict=True)])
+        boxes = np.array([_bounds(m, p.shape) for m, p in zip(to_axes, pyramids, strict=True)])
         low, high = np.sort(boxes[:, 0], 0)[1], np.sort(boxes[:, 1], 0)[-2]
         if (high - low).min() < 4 or _side(high - low) > 4 * np.sort(extents)[-2] / np.sort(sizes)[
             1
@@ -85,6 +85,33 @@ class Group:
         pairs = zip(self.pyramids, self.scales, strict=True)
         return [pyramid.level(spacing * scale) for pyramid, scale in pairs]
 
+    def boxes(self) -> Floats:
+        """(n_images, 2, ndim): the lowest and highest corner of each image, in the frame."""
+        pairs = zip(np.linalg.inv(self.matrices), self.pyramids, strict=True)
+        return np.array(
+            [_bounds(matrix @ pyramid.affine, pyramid.shape) for matrix, pyramid in pairs]
+        )
+
+    def under(self, model: TransformModel) -> Self:
+        """The same placement as the start for another model."""
+        starts = (
+            model.start(getattr(t, "matrix", m), self.shape)
+            for t, m in zip(self.transforms, self.matrices, strict=True)
+        )
+        return replace(self, transforms=tuple(starts), model=model)
+
+    def gaps(self, other: "Group") -> Floats:
+        """(n_images, n_images): how far each two images lie from where another placement has them.
+
+        It is the mean over this frame, in its pixels.
+        """
+        points = geometry.lattice(self.shape)
+        there = geometry.invert(other.transforms[0])(self.transforms[0](points))
+        pairs = zip(self.transforms, other.transforms, strict=True)
+        moved = np.array([geometry.invert(own)(theirs(there)) for own, theirs in pairs])
+        gaps: Floats = np.linalg.norm(moved - moved[:, None], axis=-1).mean(-1)
+        return np.nan_to_num(gaps, nan=np.inf)
+
     def subset(self, members: Sequence[int]) -> Self:
         """Some of the images, in the same frame."""
         pyramids = tuple(self.pyramids[index] for index in members)
@@ -96,7 +123,7 @@ class Group:
         return replace(self, transforms=tuple(transforms))
 
 
-def bounds(matrix: Floats, shape: Shape) -> tuple[Floats, Floats]:
+def _bounds(matrix: Floats, shape: Shape) -> tuple[Floats, Floats]:
     """The lowest and highest corner of the box around a mapped grid."""
     reached = geometry.apply(matrix, geometry.corners(shape))
     return reached.min(0), reached.max(0)

@@ -9,9 +9,11 @@ import numpy as np
 from jrf import filters, geometry, kernels
 from jrf.arrays import Floats, Pixels, Shape
 from jrf.errors import InputError
+from jrf.geometry import PointMap
 from jrf.image import ALL_MISSING
 from jrf.impulses import Impulses
-from jrf.threads import Workers
+from jrf.resample import sample
+from jrf.threads import SERIAL, Workers
 
 TAIL = 0.005  # the share of values at each end that does not set the range
 IMPULSE_SAMPLE = 16_384
@@ -87,11 +89,24 @@ class Pyramid:
         index = round(math.log2(max(spacing / self.finest, 1)))
         return self.levels[min(index, len(self.levels) - 1)]
 
-    def read(self, to_world: Floats, shape: Shape, spacing: float) -> Pixels:
+    def centre_of_mass(self) -> Floats:
+        """In world coordinates, of how far the values are from those at the border."""
+        level = self.level(self.finest * max(self.shape) / 32)
+        rim = np.concatenate(
+            [level.pixels.take([0, -1], a).ravel() for a in range(len(self.shape))]
+        )
+        ground = np.median(rim[np.isfinite(rim)]) if np.isfinite(rim).any() else 0
+        weights = np.nan_to_num(np.abs(level.pixels - ground) * self.gain, posinf=0).ravel() + 1e-9
+        centre = (
+            np.indices(level.pixels.shape).reshape(len(self.shape), -1) @ weights / weights.sum()
+        )
+        return geometry.apply(np.linalg.inv(level.from_world), centre)
+
+    def read(self, to_world: PointMap, shape: Shape, spacing: float) -> Pixels:
         """The values on a grid, times `gain`; NaN outside. `spacing` chooses the level."""
         level, out = self.level(spacing), np.empty(shape, np.float32)
-        source, matrix = filters.volume(level.pixels), level.from_world @ to_world
-        kernels.warp(source, matrix, False, 0, filters.volume(out), 0, 1)
+        to_index = geometry.compose(to_world, geometry.MatrixMap(level.from_world))
+        sample(level.pixels, to_index, out, SERIAL, cubic=False, reach=0)
         with np.errstate(over="ignore"):
             out *= np.float32(self.gain)
         return out

@@ -1,5 +1,6 @@
 """Exhaustive search for one image: all shifts by FFT, for a lattice of linear maps."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from itertools import product
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from jrf import geometry, linear
 from jrf.arrays import Floats, Pixels
-from jrf.registration.group import Group, bounds
+from jrf.registration.group import Group
 from jrf.registration.support import orientation
 from jrf.threads import Workers
 
@@ -25,16 +26,7 @@ class Reach:
     shear: float = 0.0
 
 
-def allows(group: Group, motion: str) -> bool:
-    """Whether the group's transform model can make one of the motions of `linear.generators`."""
-    points = geometry.lattice(group.shape)
-    own = group.transforms[0].jacobian(points).reshape(points.size, -1)
-    wanted = linear.velocities(linear.generators(motion, group.ndim), points)
-    wanted = wanted.reshape(points.size, -1)
-    return bool(np.allclose(own @ np.linalg.lstsq(own, wanted)[0], wanted, atol=1e-3))
-
-
-def search(group: Group, reach: Reach, workers: Workers) -> list[Floats]:
+def search(group: Group, reach: Reach, motions: Container[str], workers: Workers) -> list[Floats]:
     """Where the last image best matches the others, which are aligned among themselves.
 
     Returns a few distinct matrices from the frame into its world, best first.
@@ -42,12 +34,7 @@ def search(group: Group, reach: Reach, workers: Workers) -> list[Floats]:
     from scipy import fft  # slow to import, and most groups need no search
 
     ndim, axes = group.ndim, tuple(range(-group.ndim, 0))
-    boxes = np.array(
-        [
-            bounds(np.linalg.inv(matrix) @ pyramid.affine, pyramid.shape)
-            for matrix, pyramid in zip(group.matrices, group.pyramids, strict=True)
-        ]
-    )[[0, -1]]
+    boxes = group.boxes()[[0, -1]]
     centres, lengths = boxes.mean(1), boxes[:, 1] - boxes[:, 0]
     sides = lengths.prod(1) ** (1 / ndim)
     spacing = max(1.0, sides.min() / reach.side, sides.max() / (3 * reach.side))
@@ -62,7 +49,9 @@ def search(group: Group, reach: Reach, workers: Workers) -> list[Floats]:
 
     def field(image: int, grid: int, turned: Floats) -> tuple[Pixels, float]:
         to_world, shape = group.matrices[image] @ placed(grid, turned), tuple(shapes[grid])
-        values = group.pyramids[image].read(to_world, shape, spacing * group.scales[image])
+        values = group.pyramids[image].read(
+            geometry.MatrixMap(to_world), shape, spacing * group.scales[image]
+        )
         return orientation(values, size)
 
     fixed = [field(image, 0, np.eye(ndim + 1))[0] for image in range(len(group) - 1)]
@@ -82,25 +71,28 @@ def search(group: Group, reach: Reach, workers: Workers) -> list[Floats]:
         matrix = placed(1, turned) @ geometry.scaling([1] * ndim, lag) @ from_frame
         return float(surface[best]) / (energy + 1e-9) ** 0.5, matrix
 
-    peaks = sorted(workers.map(peak, _linear_maps(group, reach)), key=lambda found: -found[0])
+    peaks = sorted(
+        workers.map(peak, _linear_maps(ndim, reach, motions)), key=lambda found: -found[0]
+    )
     points = geometry.lattice(tuple(lengths[0])) + boxes[0, 0]
     starts: list[Floats] = []
     for _, matrix in peaks[:50]:
-        gaps = (np.linalg.norm(geometry.apply(matrix - m, points), axis=1).mean() for m in starts)
+        moved = geometry.apply(matrix, points)
+        gaps = (np.linalg.norm(moved - geometry.apply(m, points), axis=1).mean() for m in starts)
         if len(starts) < N_STARTS and all(gap > 4 * spacing for gap in gaps):
             starts.append(matrix)
     return [group.matrices[-1] @ matrix for matrix in starts]
 
 
-def _linear_maps(group: Group, reach: Reach) -> Floats:
-    """Rotations times stretches, as far as the reach and the transform model allow."""
+def _linear_maps(ndim: int, reach: Reach, motions: Container[str]) -> Floats:
+    """Rotations times stretches, as far as the reach and the motions allow."""
     from scipy.linalg import expm
 
     step = 6 / reach.side  # half a step moves a typical point by about one sample
-    maps = np.eye(group.ndim + 1)[None]
+    maps = np.eye(ndim + 1)[None]
     for motion, limit in (("turn", reach.turn), ("zoom", reach.zoom), ("shear", reach.shear)):
-        if limit and allows(group, motion):
-            basis = linear.generators(motion, group.ndim)
+        if limit and motion in motions:
+            basis = linear.generators(motion, ndim)
             ticks = step * np.arange(-(limit // step), limit // step + 1)
             nodes = np.array(list(product(ticks, repeat=len(basis))))
             if motion == "turn":

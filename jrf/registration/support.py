@@ -50,7 +50,7 @@ class Survey:
         self.spacing = group.spacing_for(GRID_SIDE[group.ndim])
         steps, side = group.steps(self.spacing), REGION_SIDE[group.ndim]
         lengths = (np.array(group.shape) - 1) / steps
-        self._to_frame = geometry.scaling(steps)
+        self._to_frame = geometry.MatrixMap(geometry.scaling(steps))
         self._shape = tuple(int(length) + 1 for length in lengths)
         self._regions = [math.ceil(length / side) for length in self._shape]
         self._regions[-1] += self._regions[-1] % (kernels.LANES // side)
@@ -80,17 +80,18 @@ class Survey:
             sets = [*others, own]
         return sorted(sets, key=lambda members: (-len(members), members))
 
+    def dissents(self) -> bool:
+        """Whether regions peak elsewhere, among the pairs that were found to be supported."""
+        return any(each.some and each.dissent > MOST_DISSENT / 2 for each in self._known.values())
+
     def holds_for(self, moved: Group) -> bool:
-        """Whether the same images, moved in the same frame, would be supported as before."""
-        points = geometry.lattice(moved.shape)
-        changes = np.linalg.solve(self.group.matrices, moved.matrices)
-        shifts = (changes[:, :-1, :-1] @ points.T + changes[:, :-1, -1:]) - points.T
-        return bool(np.abs(shifts - shifts.mean(0)).max() < NEGLIGIBLE * self.spacing)
+        """Whether the same images, placed a little differently, would be supported as before."""
+        return bool(self.group.gaps(moved).max() < NEGLIGIBLE * self.spacing)
 
     def _field(self, index: int) -> Pixels:
         if index not in self._fields:
             group, side = self.group, REGION_SIDE[self.group.ndim]
-            to_world = group.matrices[index] @ self._to_frame
+            to_world = geometry.compose(self._to_frame, group.transforms[index])
             spacing = self.spacing * group.scales[index]
             values = group.pyramids[index].read(to_world, self._shape, spacing)
             padded = tuple((count + 1) * side for count in self._regions)
@@ -110,7 +111,7 @@ class Survey:
         )
         strength = float(here.sum()) / (math.sqrt(variances.sum()) + 1e-9)
         shared = np.count_nonzero(fixed[0] * moving[0])
-        strength *= shared / (shared + SMALL_OVERLAP)
+        strength *= float(shared / (shared + SMALL_OVERLAP))
         chance = np.sqrt(variances)
         chance = np.hypot(chance, 0.2 * chance.sum() / len(chance))  # empty regions get no vote
         agree = np.count_nonzero((here > 2 * chance) & (here > best / 2))

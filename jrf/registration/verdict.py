@@ -7,10 +7,21 @@ from typing import Literal
 import numpy as np
 
 from jrf import geometry
-from jrf.arrays import Floats
-from jrf.registration.support import Survey
+from jrf.registration.align import Alignment
 
 LARGEST_OK_ERROR = 1.0  # pixels
+
+NOTHING = (
+    "It matches no other image. Check that it shows the same scene, or give a start in `initial`."
+)
+ODD_REFERENCE = "The reference matches no other image. Choose another reference."
+OTHER_SET = "It matches some images, but none that match the reference. Give a start in `initial`."
+TOO_SIMPLE = "The transform model is too simple for it. Try a wider one."
+DISSENT = "Some regions match at another position. Try a wider model, or mask what has moved."
+LOOSE = "The scene leaves a motion free, as a disc does its rotation. Try a simpler model."
+VAGUE = (
+    "It shares too little detail to be placed within a pixel. Look at it, or try a simpler model."
+)
 
 
 @dataclass(frozen=True)
@@ -23,7 +34,7 @@ class Verdict:
         "ok" means within about a pixel, "failed" that nothing supports the alignment, and
         "doubtful" is the rest.
     error
-        The standard error, in pixels of the coarser of the image and the reference.
+        The expected error, in pixels of the coarser of the image and the reference.
     reason
         Why, and what to try.
     """
@@ -33,35 +44,36 @@ class Verdict:
     reason: str
 
 
-def judge(survey: Survey, errors: Floats, reference: int) -> list[Verdict]:
-    """An image needs a chain of supported pairs to the reference, and a small error."""
-    group = survey.group
+def judge(found: Alignment, reference: int) -> list[Verdict]:
+    """An image needs a chain of support to the reference, and a small error."""
+    group, survey = found.group, found.survey
     agreed = survey.sets(lambda image, partners, support: support.agreed)
-    sets = (
-        agreed if len(agreed) == 1 else survey.sets(lambda image, partners, support: support.some)
+    joined = agreed if len(agreed) == 1 else survey.sets(lambda _, __, support: support.some)
+    agreeing, supported, located = (
+        next(members for members in sets if reference in members)
+        for sets in (agreed, joined, found.sets)
     )
-    pixels = [
-        geometry.pixel_size(p.affine) / s for p, s in zip(group.pyramids, group.scales, strict=True)
-    ]
-    in_pixels = errors[reference] / np.maximum(pixels, pixels[reference])
+    pairs = zip(group.pyramids, group.scales, strict=True)
+    sizes = [geometry.pixel_size(pyramid.affine) / scale for pyramid, scale in pairs]
+    pixels = np.maximum(sizes, sizes[reference])
 
-    def verdict(index: int, error: float) -> Verdict:
+    def verdict(index: int) -> Verdict:
+        error, misfit = (
+            float(e[reference, index] / pixels[index]) for e in (found.errors, found.misfits)
+        )
+        total = math.hypot(error, misfit)
         if index == reference:
             return Verdict("ok", 0.0, "It is the reference.")
-        if not any(index in members and reference in members for members in sets):
-            if [index] in sets:
-                reason = "It matches no other image. Check that it shows the same scene."
-            elif [reference] in sets:
-                reason = "The reference matches no other image. Choose another reference."
-            else:
-                reason = "It matches some images, but none of them matches the reference."
-            return Verdict("failed", math.inf, reason)
-        if not any(index in members and reference in members for members in agreed):
-            reason = "Some regions match at another position. Try a wider transform model."
-            return Verdict("doubtful", error, reason)
-        if not error <= LARGEST_OK_ERROR:
-            reason = "The scene does not fix its position well. Try a simpler transform model."
-            return Verdict("doubtful", error, reason)
-        return Verdict("ok", error, "Its edges agree with the group's.")
+        if index in located and misfit > max(error, LARGEST_OK_ERROR):
+            return Verdict("doubtful", total, TOO_SIMPLE)
+        if index not in supported and index not in located:
+            odd = ODD_REFERENCE if len(supported) == 1 else OTHER_SET
+            return Verdict("failed", math.inf, NOTHING if [index] in joined else odd)
+        if index in supported and index not in agreeing:
+            return Verdict("doubtful", total, DISSENT)
+        if index not in supported or index not in located or not total <= LARGEST_OK_ERROR:
+            reason = LOOSE if math.isinf(error) and index in located else VAGUE
+            return Verdict("doubtful", total, TOO_SIMPLE if misfit > error else reason)
+        return Verdict("ok", total, "Its edges agree with the group's.")
 
-    return [verdict(index, float(error)) for index, error in enumerate(in_pixels)]
+    return [verdict(index) for index in range(len(group))]

@@ -1,0 +1,57 @@
+"""Which transform models a registration locates with, fits, and checks against."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from jrf import geometry, hookspecs, registry
+from jrf.arrays import Floats
+from jrf.hookspecs import TransformModel
+from jrf.image import Image
+from jrf.linear import motions_of
+from jrf.registration.group import Group
+
+Named = str | TransformModel
+
+
+@dataclass(frozen=True)
+class Models:
+    """Each is a name or an object."""
+
+    fitted: Named
+    locating: tuple[Named, ...]  # tried in turn
+    wider: Named | None  # fitted as a check
+    auto: bool = False  # whether the wider or a simpler one may take the fitted one's place
+
+    SIMPLER = ("translation", "rigid", "similarity")
+
+    @classmethod
+    def choose(cls, wanted: Named, images: Sequence[Image]) -> Self:
+        ndim = images[0].ndim
+        if wanted == "auto":
+            physical = any((image.affine != np.eye(ndim + 1)).any() for image in images)
+            if ndim == 2 or not physical:
+                return cls("affine", ("rigid", "affine"), "homography" if ndim == 2 else None, True)
+            wanted = "rigid"  # a scanner knows the size of its voxels
+        model = model_of(wanted)
+        first, wider = getattr(model, "linear_start", None) or wanted, getattr(model, "wider", None)
+        if wider == "homography":  # too loose to locate with, and no volume is in perspective
+            return cls(wanted, (first,), wider if ndim == 2 else None)
+        return cls(wanted, (first, wider) if wider else (first,), wider)
+
+
+def model_of(named: Named) -> TransformModel:
+    return registry.get(hookspecs.jrf_transform_models, named)
+
+
+def nearest_under(model: TransformModel, group: Group, starts: Sequence[Floats]) -> Group:
+    """The placement that a model can reach from the starting poses, and is nearest to a group's."""
+    motions, points = motions_of(model, group.ndim), geometry.lattice(group.shape)
+    moved = [
+        geometry.apply(np.linalg.inv(start), transform(points))
+        for start, transform in zip(starts, group.transforms, strict=True)
+    ]
+    poses = [s @ geometry.fit(moved[0], m, motions) for s, m in zip(starts, moved, strict=True)]
+    return Group.place(group.pyramids, poses, model)
