@@ -261,3 +261,38 @@ def edge_strength(
                     power[l] += slope * slope
             for l in range(LANES):
                 out[start + l] = sqrtf(power[l])
+
+
+def across_edges(float[:, :, :, :, ::1] gradients not None):
+    """Multiply each window's gradients by the structure tensor of all its images, scaled to 1.
+
+    Along an edge the gradients are only noise, which would pull as hard as the edge does.
+    """
+    cdef Py_ssize_t ndim = gradients.shape[2], n_pixels = gradients.shape[3], block, d, a, b, p, l
+    _require(2 <= ndim <= 3 and gradients.shape[4] == LANES and n_pixels > 0, "gradients")
+    cdef float tensor[3][3][LANES]
+    cdef float old[3][LANES]
+    cdef float total[LANES]
+    with nogil:
+        for block in range(gradients.shape[0]):
+            memset(tensor, 0, sizeof(tensor))
+            for d in range(gradients.shape[1]):
+                for a in range(ndim):
+                    for b in range(ndim):
+                        _dot(
+                            &gradients[block, d, a, 0, 0], &gradients[block, d, b, 0, 0], n_pixels,
+                            total,
+                        )
+                        for l in range(LANES):
+                            tensor[a][b][l] += total[l]
+            _dot(&tensor[0][0][0], &tensor[0][0][0], 9, total)
+            for a in range(ndim):
+                for b in range(ndim):
+                    for l in range(LANES):
+                        tensor[a][b][l] /= sqrtf(total[l] + <float>1e-30)
+            for d in range(gradients.shape[1]):
+                for p in range(n_pixels):
+                    for a in range(ndim):
+                        _copy(&gradients[block, d, a, p, 0], old[a])
+                    for a in range(ndim):
+                        _dot(&tensor[a][0][0], &old[0][0], ndim, &gradients[block, d, a, p, 0])

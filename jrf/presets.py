@@ -99,9 +99,7 @@ class Method:
             patient = finer = replace(
                 rough, most_windows=4096, enough=0.1 if ndim == 2 else 0.2, growth=3
             )
-            vague = replace(
-                precise, window=min(side + (4 if ndim == 2 else 0), 13), most_windows=4096
-            )
+            vague = replace(precise, across_edges=True)
         else:
             # A mixture needs more samples than a window's own covariance, and more iterations.
             precise = vague = Effort(terms, side, 2048, 6400, 0.03, 0.003, iterations=30)

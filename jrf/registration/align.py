@@ -8,15 +8,17 @@ import numpy as np
 from jrf.arrays import Floats
 from jrf.hookspecs import Transform
 from jrf.linear import motions_of
-from jrf.registration.engine import Run, descend
-from jrf.registration.finish import challenge, finish
+from jrf.registration.engine import Fit, Run, descend
+from jrf.registration.finish import SHARP, challenge, finish, vagueness
 from jrf.registration.group import Group
 from jrf.registration.ladder import MIDDLE_SIDE, Located, locate
 from jrf.registration.models import Models, Named, model_of, nearest_under
+from jrf.registration.overlay import may_have_captured, unveiled
 from jrf.registration.pyramid import Pyramid
 from jrf.registration.support import Survey, nearest
 from jrf.registration.terms import Term
 
+ELSEWHERE = 3  # pixels
 CLEAR_MISFIT = 0.5  # pixels; with "auto", the wider model is taken if it moves an image more
 
 
@@ -44,7 +46,12 @@ def align(
     progress("Locating", 0.2)
     model, locating = model_of(models.fitted), [model_of(each) for each in models.locating]
     given = Group.place(pyramids, poses, locating[0])
-    located = locate(given, locating, motions_of(model, given.ndim), run)
+    motions = motions_of(model, given.ndim)
+    located = locate(given, locating, motions, run)
+    if may_have_captured(located.group, located.survey):
+        clear = locate(unveiled(given), locating, motions, run, n_rungs=3)
+        if clear.firm and located.group.gaps(clear.group).max() > ELSEWHERE:
+            located = clear
     progress("Refining", 0.6)
     found = _finish_sets(_start_for(models, located, poses, run), located, models, run)
     for name in Models.SIMPLER if models.auto and found.model == models.fitted else ():
@@ -71,38 +78,42 @@ def _start_for(models: Models, located: Located, poses: Sequence[Floats], run: R
 def _finish_sets(group: Group, located: Located, models: Models, run: Run) -> Alignment:
     transforms: list[Transform] = list(group.transforms)
     errors, misfits = np.full((len(group),) * 2, np.inf), np.zeros((len(group),) * 2)
-    survey, name = located.survey, models.fitted
-    first: tuple[tuple[Term, ...], tuple[int, ...]] | None = None
-    for members in located.sets:
-        # A stranger must not pull on the others. Alone, it is fitted to the largest set.
-        held = [
-            i for i in nearest(members[0], located.sets[0]) if len(members) == 1 and i != members[0]
-        ]
-        chosen = held + members
-        if len(chosen) == 1:
-            continue
-        free = np.isin(chosen, members)
-        fit, block = (
-            finish(group.moved(transforms).subset(chosen), run, free, located.gain),
-            np.ix_(chosen, chosen),
-        )
-        if models.wider and not held:
-            suspect = survey is None or survey.dissents()
-            rival = challenge(fit, models.wider, run, suspect=suspect)
-            misfits[block] = rival.misfit
-            if (
-                models.auto
-                and rival.fit
-                and first is None
-                and CLEAR_MISFIT < rival.misfit.max() < np.inf
-            ):
-                fit, name, misfits[block] = rival.fit, models.wider, 0
+    survey, name, fits = located.survey, models.fitted, []
+
+    def keep(fit: Fit, chosen: list[int]) -> None:
+        block = np.ix_(chosen, chosen)
+        errors[block] = np.where(fit.free | fit.free[:, None], fit.errors, errors[block])
         for index, transform in zip(chosen, fit.group.transforms, strict=True):
             transforms[index] = transform
-        errors[block] = np.where(free | free[:, None], fit.errors, errors[block])
-        first = first or (fit.terms, tuple(chosen))
-    assert first is not None
+        fits.append((fit.terms, tuple(chosen)))
+
+    def fit_alone(image: int, others: Sequence[int]) -> None:
+        chosen = [*nearest(image, others), image]
+        free = np.equal(chosen, image)
+        keep(finish(group.moved(transforms).subset(chosen), run, free, located.gain), chosen)
+
+    for members in located.sets:
+        if len(members) == 1:  # a stranger must not pull on the others
+            if members != located.sets[0]:
+                fit_alone(members[0], located.sets[0])
+            continue
+        fit = finish(group.subset(members), run, np.ones(len(members), bool), located.gain)
+        if models.wider:
+            suspect = survey is None or survey.dissents()
+            rival = challenge(
+                fit, models.wider, run, suspect=suspect, hint=0.2 if models.auto else 0.7
+            )
+            misfits[np.ix_(members, members)] = rival.misfit
+            better = rival.fit and rival.misfit.max() > max(CLEAR_MISFIT, rival.fit.errors.max())
+            if models.auto and rival.fit and better and not fits:
+                fit, name, misfits[...] = rival.fit, models.wider, 0
+        keep(fit, members)
+        # An image that is much vaguer than the rest needs a coarser level than they do.
+        scores = vagueness(fit)
+        if scores.min() <= SHARP and name == models.fitted:
+            for image in np.array(members)[scores > 1].tolist():
+                fit_alone(image, [other for other in members if other != image])
     group = group.moved(transforms)
     if survey is None or not survey.holds_for(group):
         survey = Survey(group)
-    return Alignment(group, name, located.sets, survey, errors, misfits, *first)
+    return Alignment(group, name, located.sets, survey, errors, misfits, *fits[0])

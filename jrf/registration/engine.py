@@ -20,6 +20,7 @@ DAMPING = 0.05
 STALE = 0.2  # the distance, in samples, after which the stiffness is measured again
 # Shares of the sampling error: a step that needs no other, on the same and on fresh windows.
 NEGLIGIBLE, LUCK = 0.5, {2: 0.4, 3: 0.8}
+FAINT = 0.1  # a sampling error, in samples
 SAMPLES_PER_WINDOW = 8  # more windows than that would only overlap
 MOST_SLACK = 12  # beyond it, only the pixel grid holds a motion such as the rotation of a disc
 # By dimension.
@@ -39,6 +40,11 @@ class Effort:
     tolerance: float  # the step, in samples, that counts as converged
     growth: float = 1.5  # when more are needed: how many times as many as would just do
     iterations: int = 20
+    across_edges: bool = False
+
+    def draw(self, group: Group, spacing: float, count: int, rng: np.random.Generator) -> Windows:
+        windows = Windows.draw(group, spacing, self.window, count, rng)
+        return replace(windows, across_edges=True) if self.across_edges else windows
 
 
 @dataclass(frozen=True)
@@ -118,7 +124,7 @@ def refine(
     room = int(np.prod(group.shape / group.steps(spacing))) // SAMPLES_PER_WINDOW + 1
     count, most = min(effort.fewest_windows, room), min(effort.most_windows, room)
     windows, memory = (
-        Windows.draw(group, spacing, effort.window, count, run.rng),
+        effort.draw(group, spacing, count, run.rng),
         motion.Memory(gain),
     )
     fit = _converge(group, windows, effort, run, free, memory)
@@ -126,10 +132,12 @@ def refine(
     if fit.sampling < effort.enough or wanted < 1.5 * count:
         return fit
     # The curvature is now known, so one step on the new windows removes the luck of the old ones.
-    more = Windows.draw(fit.group, spacing, effort.window, wanted, run.rng)
+    more = effort.draw(fit.group, spacing, wanted, run.rng)
     memory.rescale(len(more) / len(windows))
-    luck = min(LUCK[group.ndim] * fit.sampling * fit.gain, 0.3)
-    effort = replace(effort, terms=fit.terms, tolerance=max(effort.tolerance, luck))
+    tolerance = max(effort.tolerance, LUCK[group.ndim] * fit.sampling * fit.gain)
+    if fit.sampling > FAINT:  # then it is not known, and short steps may have far to go
+        tolerance = min(effort.tolerance, 0.015)
+    effort = replace(effort, terms=fit.terms, tolerance=tolerance)
     return _converge(fit.group, more, effort, run, free, memory)
 
 
@@ -138,6 +146,7 @@ def _converge(
 ) -> Fit:
     """EM on fixed windows, until a step is small beside the sampling error."""
     metric, travelled = _metric(group) / windows.spacing**2, math.inf
+    shortest = 0.1 if len(windows.batches) < 3 else 0.02  # more than this is never negligible
     terms = tuple(term.started(windows, group, run.rng) for term in effort.terms)
     for _ in range(effort.iterations):
         forces, stiffness, terms = _measure(group, windows, terms, run.workers, travelled > STALE)
@@ -148,7 +157,7 @@ def _converge(
         moves = zip(group.transforms, step, strict=True)
         group = group.moved([transform.stepped(each) for transform, each in moves])
         travelled += math.inf if memory.overshot else size
-        if size < max(effort.tolerance, min(NEGLIGIBLE * sampling * memory.gain, 0.1)):
+        if size < max(effort.tolerance, min(NEGLIGIBLE * sampling * memory.gain, shortest)):
             break
     return Fit(group, terms, windows, free, forces, sampling, memory.gain)
 

@@ -11,8 +11,10 @@ from jrf.registration.ladder import COARSEST_SIDE, MIDDLE_SIDE
 from jrf.registration.models import Named, model_of
 from jrf.registration.support import GRID_SIDE, Survey
 
-VAGUE = 0.4  # samples; a level with a larger error shows too little that the images share
-HINT = 0.2  # pixels; a wider model that moves less in a first try is not fitted in full
+VAGUE = 0.27  # samples; a level with a larger error shows too little that the images share
+SHARP = 0.5  # of that
+KEPT = 0.88  # the share of its support that a fit must keep, to replace another
+BLIND = 7  # a wider model with this many times the error does not see its own extra motions
 
 
 @dataclass(frozen=True)
@@ -29,20 +31,33 @@ def finish(group: Group, run: Run, free: Flags, gain: float) -> Fit:
     if spacing >= 2:
         fit = descend(group, spacing, 2, run.finer, run, free, gain)
         near, gain = fit.group, fit.gain
-    fit = refine(near, 1, run.precise, run, free, gain)
+    fits, spacing = [refine(near, 1, run.precise, run, free, gain)], 1
     coarsest = max(2, group.spacing_for(GRID_SIDE[group.ndim]))
-    while 2 * fit.windows.spacing <= coarsest and VAGUE * fit.windows.spacing < _worst(fit):
-        fit = refine(near, 2 * fit.windows.spacing, run.vague, run, free, gain)
-    return fit
+    while 2 * spacing <= coarsest and _all_vague(fits[-1]):
+        spacing *= 2
+        fits.append(refine(near, spacing, run.vague, run, free, gain))
+    if len(fits) == 1:
+        return fits[0]
+    # Faint images can drift away from the place that a search found for them.
+    choices = [*reversed(fits), replace(fits[-1], group=group)]
+    supports = [_agreement(each.group) for each in choices]
+    return next(
+        f
+        for f, own in zip(choices, supports, strict=True)
+        if own >= KEPT * max(supports) or own == max(supports)
+    )
 
 
-def challenge(fit: Fit, wider: Named, run: Run, *, suspect: bool) -> Rival:
-    """Try a wider model: briefly, and in full if that or anything else hints at a misfit."""
+def challenge(fit: Fit, wider: Named, run: Run, *, suspect: bool, hint: float) -> Rival:
+    """Try a wider model: briefly, and in full if that or anything else hints at a misfit.
+
+    A first try that moves the images by less than `hint` pixels is no hint.
+    """
     start, spacing = fit.group.under(model_of(wider)), fit.windows.spacing
-    if not suspect and _worst(fit) < 0.75 * VAGUE:
+    if not suspect and _worst(fit) < 1.2 * VAGUE:
         brief = refine(start, spacing, run.brief, run, fit.free, fit.gain)
         misfit = _beyond(fit.group.gaps(brief.group), 2 * brief.sampling * brief.gain * spacing)
-        if misfit.max() < HINT and np.isfinite(brief.errors).all():
+        if misfit.max() < hint and brief.errors.max() < max(0.7, BLIND * _worst(fit)):
             return Rival(None, misfit)
     # A model that is too simple can be far off in places, so the rival starts coarse. Faint
     # images drift apart there: a rival that has moved away and lost support is not heard.
@@ -53,10 +68,21 @@ def challenge(fit: Fit, wider: Named, run: Run, *, suspect: bool) -> Rival:
         gaps = fit.group.gaps(rival.group)
         if gaps.max() < 1 or _agreement(rival.group) > 0.95 * _agreement(fit.group):
             # What the wider model cannot determine, it cannot clear either.
-            blind = np.isinf(rival.errors) & np.isfinite(fit.errors)
+            blind = rival.errors > np.maximum(2 * spacing, BLIND * fit.errors)
             misfit = _beyond(gaps, np.minimum(2 * rival.errors, 2 * spacing))
-            return Rival(rival, np.where(blind, np.inf, misfit))
+            return Rival(rival, np.where(blind, np.maximum(misfit, rival.errors), misfit))
     return Rival(None, np.zeros_like(gaps))
+
+
+def vagueness(fit: Fit) -> Floats:
+    """Each image's usual error to the others, over what its level allows. A free motion gives 0."""
+    errors = np.sort(fit.errors, 1)[:, len(fit.group) // 2]  # the first is to the image itself
+    return np.nan_to_num(errors / (VAGUE * fit.windows.spacing), posinf=0)
+
+
+def _all_vague(fit: Fit) -> bool:
+    moving = vagueness(fit)[fit.free]
+    return bool(moving.max() > 1 and moving.min() > SHARP)
 
 
 def _worst(fit: Fit) -> float:

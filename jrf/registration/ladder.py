@@ -49,12 +49,18 @@ class Located:
 
     group: Group
     sets: list[list[int]]  # that support each other, largest first
+    firm: bool  # whether firm links join all of the images
     survey: Survey | None = None  # if no search was needed
     gain: float = 1.0
 
 
 def locate(
-    given: Group, models: Sequence[TransformModel], motions: Container[str], run: Run
+    given: Group,
+    models: Sequence[TransformModel],
+    motions: Container[str],
+    run: Run,
+    *,
+    n_rungs: int | None = None,
 ) -> Located:
     """Refinement tries each of the models in turn, and a search makes only the given motions."""
     links: list[Link] = []
@@ -68,12 +74,12 @@ def locate(
             survey = Survey(fit.group)
             sets = survey.sets(partial(_note, links, start, fit, worth))
             if len(sets) == 1:
-                return Located(fit.group, sets, survey, fit.gain)
+                return Located(fit.group, sets, True, survey, fit.gain)
     tree = Tree(starts[0].matrices)
     for link in links:
         if link.firm:
             tree.join(link)
-    for rung in RUNGS[given.ndim]:
+    for rung in RUNGS[given.ndim][:n_rungs]:
         for start in starts[: 2 * (rung.needs in motions)]:
             for image, partners in tree.strays():
                 rivals = [link for link in links if tree.bridges(link, image, partners[0])]
@@ -83,6 +89,7 @@ def locate(
                 links.append(replace(found, image=image, partners=partners))
                 if found.firm:
                     tree.join(links[-1])
+    firm = len(tree.sets()) == 1
     links.sort(key=lambda link: (link.support.some, link.merit), reverse=True)
     for link in links:
         if link.support.some:
@@ -90,7 +97,7 @@ def locate(
     sets = tree.sets()
     for link in links:
         tree.join(link)
-    return Located(Group.place(given.pyramids, tree.poses, models[-1]), sets)
+    return Located(Group.place(given.pyramids, tree.poses, models[-1]), sets, firm)
 
 
 def _refined(group: Group, run: Run, first: float, last: float, *, alone: bool = False) -> Fit:

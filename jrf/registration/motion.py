@@ -10,7 +10,7 @@ import numpy as np
 from jrf.arrays import Flags, Floats, Pixels
 
 LONGEST_STEP = 1.5  # samples
-FIRST_GAIN, LARGEST_GAIN = 2.5, 4.0  # how many times longer than Newton's a step may be
+FIRST_GAIN, LARGEST_GAIN = 2.5, 8.0  # how many times longer than Newton's a step may be
 FLAT = 0.2  # a step that removed less of the force than this says nothing of the curvature
 OVERSHOOT = 1.7  # a step that reversed the force, by this share of it, jumped over the minimum
 NEAR = 0.4  # samples; the cost is close to quadratic only over shorter steps

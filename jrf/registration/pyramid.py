@@ -21,7 +21,7 @@ FEWEST_IMPULSES = 0.5  # in that sample, for them to be removed
 SHORTEST_HALVED = 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Level:
     pixels: Pixels
     from_world: Floats
@@ -39,8 +39,10 @@ class Pyramid:
     shape: Shape
     affine: Floats
     finest: float  # the shortest side of a pixel, in world units
+    low: float
     gain: float  # scales the values to a range of about 1
     levels: tuple[Level, ...]
+    coefficients: bool
 
     @classmethod
     def build(
@@ -77,17 +79,25 @@ class Pyramid:
         if not complete:
             arrays[0] = _without_pinholes(pixels, workers)
         compared = [_detail(array, workers) for array in arrays] if coefficients else arrays
-        low *= not coefficients
+        origin, low = low, low * (not coefficients)
         levels = tuple(
             Level(array, matrix, kernels.Level(filters.volume(seen), matrix, low, gain))
             for array, seen, matrix in zip(arrays, compared, matrices, strict=True)
         )
-        return cls(pixels.shape, affine, finest, gain, levels)
+        return cls(pixels.shape, affine, finest, origin, gain, levels, coefficients)
 
     def level(self, spacing: float) -> Level:
         """The level that suits samples this far apart, in world units."""
-        index = round(math.log2(max(spacing / self.finest, 1)))
+        index = int(math.log2(max(spacing / self.finest, 1)) + 0.35)
         return self.levels[min(index, len(self.levels) - 1)]
+
+    def without(self, marks: Pixels, to_marks: PointMap) -> Self:
+        """With the pixels missing that a map leads from to where `marks` is above 0."""
+        marked = np.empty(self.shape, np.float32)
+        sample(marks, to_marks, marked, SERIAL, reach=np.inf)
+        pixels = np.where(marked > 0, np.float32("nan"), self.levels[0].pixels)
+        span = self.low, self.low + 1 / self.gain
+        return self.build(pixels, self.affine, SERIAL, span=span, coefficients=self.coefficients)
 
     def centre_of_mass(self) -> Floats:
         """In world coordinates, of how far the values are from those at the border."""

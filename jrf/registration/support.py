@@ -32,6 +32,7 @@ Partners = tuple[int, ...]
 class Support:
     strength: float  # the agreement at the estimate, in standard deviations of chance
     dissent: float  # the share of decided regions whose agreement peaks elsewhere
+    share: float  # of the regions with edges in both, those that agree
 
     @property
     def some(self) -> bool:
@@ -113,10 +114,13 @@ class Survey:
         shared = np.count_nonzero(fixed[0] * moving[0])
         strength *= float(shared / (shared + SMALL_OVERLAP))
         chance = np.sqrt(variances)
+        busy = np.count_nonzero(chance > 0.2 * chance.sum() / len(chance))
         chance = np.hypot(chance, 0.2 * chance.sum() / len(chance))  # empty regions get no vote
         agree = np.count_nonzero((here > 2 * chance) & (here > best / 2))
         elsewhere = np.count_nonzero((best > 4 * chance) & (here < best / 2))
-        return Support(strength, float(elsewhere / (agree + elsewhere + 1)))
+        return Support(
+            strength, float(elsewhere / (agree + elsewhere + 1)), float(agree / (busy + 1))
+        )
 
 
 def nearest(image: int, members: Sequence[int]) -> Partners:

@@ -48,6 +48,7 @@ class Windows:
     spacing: float
     side: int
     batches: Sequence[slice]  # of blocks
+    across_edges: bool = False  # whether the gradients along a window's main edge are dropped
 
     @classmethod
     def draw(
@@ -98,6 +99,8 @@ class Windows:
         valid = np.empty((n_blocks, n_images, LANES), np.float32)
         for image, (sampler, anchors) in enumerate(zip(self.samplers, mapped, strict=True)):
             kernels.sample_windows(sampler, anchors, image, values, gradients, valid, blocks.start)
+        if self.across_edges:
+            kernels.across_edges(gradients)
         return Batch(values, gradients, valid, self.jacobian[blocks], index)
 
 
