@@ -30,9 +30,13 @@ def groups_in(folder: Path) -> Iterator[tuple[str, list[np.ndarray]]]:
         files = sorted(file for file in each.iterdir() if file.suffix.lower() in jrf.io.SUFFIXES)
         if len(files) > 1:
             greys = [jrf.read(file).grey() for file in files]
-            ranges = [np.nanpercentile(grey, [0.1, 99.9]) for grey in greys]
+            if len({grey.shape for grey in greys}) > 1:
+                raise SystemExit(f"The images in {each} differ in shape, so they are not aligned.")
+            while not np.isfinite(greys).all():  # crop a border without data
+                greys = [grey[(slice(2, -2),) * grey.ndim] for grey in greys]
+            ranges = [np.percentile(grey, [0.1, 99.9]) for grey in greys]
             scaled = [np.interp(g, r, [0, 1]) for g, r in zip(greys, ranges, strict=True)]
-            yield each.name, [np.nan_to_num(grey).astype(np.float32) for grey in scaled]
+            yield each.name, [grey.astype(np.float32) for grey in scaled]
 
 
 def point_map(matrices: Sequence[np.ndarray]) -> Callable:

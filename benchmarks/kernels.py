@@ -1,4 +1,4 @@
-"""The E-step beside scikit-learn's, the gain from a second thread, and peak memory."""
+"""The E-step and evidence beside their peers, the gain from threads, and memory."""
 
 import time
 import tracemalloc
@@ -12,6 +12,7 @@ from sklearn.mixture import GaussianMixture
 
 import jrf
 from jrf import hookspecs, registry
+from jrf.evidence import Mass, combine
 from jrf.experiments import displace, landscape
 from jrf.mixture import Mixture, Samples
 
@@ -39,6 +40,19 @@ def e_step():
         row(ours, f"{1e9 * seconds / len(table):.1f}", f"{their_time / seconds:.0f}")
 
 
+def evidence():
+    from pybelief import MassFunction
+
+    frame, rng = "abcdefgh", np.random.default_rng(0)
+    pair = [dict(enumerate(rng.dirichlet([1] * 255), 1)) for _ in range(2)]
+    labels = {mask: tuple(x for i, x in enumerate(frame) if mask >> i & 1) for mask in pair[0]}
+    ours = [Mass({labels[mask]: m for mask, m in each.items()}, frame=frame) for each in pair]
+    first, second = (MassFunction(list(frame), each) for each in pair)
+    heading("Combining two masses of 255 focal sets", "ms")
+    row("pybelief", f"{1000 * timed(lambda: first.combine_dempster(second), repeats=21)[1]:.2f}")
+    row("jrf", f"{1000 * timed(lambda: combine(*ours), repeats=21)[1]:.2f}")
+
+
 def job(images, outputs, threads):
     result = jrf.register(images, transform="rigid", threads=threads)
     return [getattr(result, output) for output in outputs]
@@ -63,4 +77,5 @@ def large_jobs():
 
 if __name__ == "__main__":
     e_step()
+    evidence()
     large_jobs()

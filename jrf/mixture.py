@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jrf import kernels
-from jrf.arrays import Floats, Pixels
+from jrf.arrays import Array, Floats, Pixels
 from jrf.hookspecs import Family, LearningFamily
 
 LANES = kernels.LANES
@@ -201,6 +201,12 @@ class Mixture:
         """One iteration of EM."""
         statistics = self.summarise(samples, self.expect(samples), learn_dof=learn_dof)
         return self.maximise([statistics], floor)
+
+
+def entropy(counts: Array) -> float:
+    """Of a histogram, in bits."""
+    shares = counts[counts > 0] / counts.sum()
+    return float(-(shares * np.log2(shares)).sum())
 
 
 def _flat(array: Pixels) -> Pixels:

@@ -7,6 +7,7 @@ import numpy as np
 
 from jrf import Workers, filters, kernels
 from jrf.arrays import Array, Pixels
+from jrf.mixture import entropy
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ class MutualInformation:
         def shared(source: Pixels) -> float:
             counts = np.bincount((rows + _bins(source)).ravel(), minlength=257**2)
             joint = counts.reshape(257, 257)[:-1, :-1]
-            apart = _entropy(joint.sum(0)) + _entropy(joint.sum(1))
-            information = apart - _entropy(joint)
+            apart = entropy(joint.sum(0)) + entropy(joint.sum(1))
+            information = apart - entropy(joint)
             return 2 * information / (apart or 1) / len(sources) if self.normalised else information
 
         return sum(workers.map(shared, sources))
@@ -87,11 +88,6 @@ class StructuralSimilarity:
 def _bins(levels: Pixels) -> Array:
     """Grey levels as whole numbers, with 256 for missing."""
     return np.fmin(np.rint(levels), 256).astype(np.int32)
-
-
-def _entropy(counts: Array) -> float:
-    shares = counts[counts > 0] / counts.sum()
-    return float(-(shares * np.log2(shares)).sum())
 
 
 def _mean(values: Pixels) -> float:

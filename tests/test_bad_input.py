@@ -35,6 +35,9 @@ GOOD = np.random.default_rng(0).random((40, 50))
         ([GOOD] * 2, {"masks": [None]}, "masks needs one entry"),
         ([GOOD] * 2, {"masks": [None, GOOD.T > 0]}, r"masks\[1\] has the shape"),
         ([GOOD] * 2, {"masks": [None, GOOD > 2]}, r"images\[1\].*its mask"),
+        ([GOOD] * 2, {"initial": [None, [[1, 2]]]}, "points for one image only"),
+        ([GOOD] * 2, {"initial": [[[1, 2]], [[1, 2], [3, 4]]]}, r"initial\[1\].*2 points"),
+        ([GOOD] * 2, {"initial": [None, "here"]}, r"initial\[1\].*finite numbers"),
         ([GOOD] * 2, {"initial": [None, np.diag([1, 0, 1])]}, r"initial\[1\].*singular"),
     ],
 )

@@ -13,7 +13,7 @@ from jrf.registration.terms import JointIntensity, LocalCovariance, Pull
 from jrf.registration.windows import Batch, Windows
 from jrf.threads import SERIAL
 
-MODELS = ["translation", "rigid", "similarity", "affine"]
+MODELS = ["translation", "rigid", "similarity", "affine", "homography"]
 SHAPES = [(90, 70), (30, 34, 38)]
 
 

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -126,6 +128,92 @@ def test_the_rotation_of_a_plain_disc_is_doubted():
     disc = 1 / (1 + np.exp(radius - 70))
     with pytest.warns(jrf.AlignmentWarning, match="doubtful"):
         jrf.register(displace([disc, 1 - disc], crop=False).images, transform="rigid")
+
+
+@pytest.mark.parametrize(
+    ("expected", "motion"),
+    [
+        ("translation", {"degrees": 0}),
+        ("rigid", {}),
+        ("affine", {"degrees": 5, "scale": 0.05, "shear": 0.1}),
+    ],
+)
+def test_auto_takes_the_simplest_model_that_fits(scene, expected, motion):
+    trial = displace(scene[:3], **motion)
+    result = jrf.register(trial.images)
+    assert (result.settings.transform, trial.apd(result.map_points) < 0.08) == (expected, True)
+
+
+def test_auto_follows_perspective(scene):
+    tilt = jrf.MatrixMap(np.array([[1, 0.01, 2], [0, 1, -3], [2e-4, 1e-4, 1]]))
+    where = tilt(np.indices(scene[0].shape).reshape(2, -1).T)
+    tilted = ndimage.map_coordinates(scene[1], where.T, mode="nearest").reshape(scene[0].shape)
+    result, points = jrf.register([scene[0], tilted]), lattice(scene[0].shape)
+    assert result.settings.transform == "homography"
+    assert_allclose(result.map_points(points, source=1, target=0), tilt(points), atol=0.2)
+    assert np.abs(result.aligned[1].pixels - scene[1])[20:190, 20:240].mean() < 0.005
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("transform", ["translation", "rigid"])
+def test_a_model_that_is_too_simple_is_doubted_with_its_error(scene, transform, seed):
+    trial = displace(scene[:2], degrees=3, scale=0.04, shear=0.08, seed=seed)
+    with pytest.warns(jrf.AlignmentWarning, match="Try a wider"):
+        result = jrf.register(trial.images, transform=transform)
+    assert result.verdicts[1].error == pytest.approx(trial.errors(result.map_points)[0, 1], rel=0.5)
+
+
+@pytest.mark.parametrize(("zoom", "angle", "shift"), [(0.6, 0.2, 0), (0.7, 2.5, 0), (1, 0.1, 80)])
+def test_the_ladder_reaches_far(scene, zoom, angle, shift):
+    turn = zoom * np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    truth = np.eye(3)
+    truth[:2] = np.c_[turn, [80, 80 + shift] - turn @ [80, 80]]
+    other = ndimage.affine_transform(scene[1][40:, 20:], truth, output_shape=(160, 160))
+    result = jrf.register([scene[0][40:200, 20:180], other])
+    assert_allclose(result.transforms[1].inverse.matrix, truth, atol=0.3)
+
+
+def test_one_view_at_two_resolutions_needs_no_geometry(trial):
+    fine = ndimage.zoom(trial.images[0], 5, order=1, grid_mode=True, mode="nearest")
+    result, points = jrf.register([fine, trial.images[2]]), lattice(trial.images[0].shape)
+    truth = jrf.MatrixMap(np.linalg.solve(trial.to_scene[2], trial.to_scene[0]))(points)
+    assert_allclose(result.map_points(5 * points + 2, source=0, target=1), truth, atol=0.2)
+
+
+def test_scans_whose_headers_are_far_apart_are_matched_rigidly():
+    trial = displace(landscape((50, 56, 60))[:2], shift=3, degrees=5)
+    affines = scaling([2, 2, 2]), scaling([2, 2, 2], [900, -400, 0])
+    result = jrf.register(
+        [jrf.Image(x, affine=a) for x, a in zip(trial.images, affines, strict=True)]
+    )
+    assert (result.settings.transform, trial.apd(result.map_points) < 0.15) == ("rigid", True)
+
+
+def test_a_shared_aperture_does_not_capture_the_alignment(scene):
+    trial = displace([0.4 + 0.1 * image for image in scene[:2]], shift=6, degrees=0, seed=1)
+    shape = np.array(trial.images[0].shape)
+    inside = np.hypot(*(np.indices(shape) - shape[:, None, None] / 2)) < 0.48 * shape.min()
+    result = jrf.register([image * inside for image in trial.images], transform="rigid")
+    assert trial.apd(result.map_points) < 0.3
+
+
+def test_a_very_blurred_image_is_placed_by_its_intensities():
+    sharp = phantom()[0]
+    trial = displace([sharp, ndimage.gaussian_filter(sharp, 14)], shift=5, degrees=0, crop=False)
+    with warnings.catch_warnings(action="ignore"):
+        result = jrf.register(trial.images, transform="translation")
+    assert result.verdicts[1].status != "failed"
+    assert trial.apd(result.map_points) < 2
+
+
+@pytest.mark.parametrize("n_points", [3, 6])
+def test_initial_points_reach_a_mirrored_image(trial, rng, n_points):
+    truth = scaling([1, -1], [0, 200]) @ np.linalg.solve(trial.to_scene[1], trial.to_scene[0])
+    points = lattice(trial.images[0].shape)[[0, 4, 22, 12, 9, 15][:n_points]]
+    clicked = jrf.MatrixMap(truth)(points) + rng.normal(0, 2, points.shape)
+    images = [trial.images[0], trial.images[1][:, 200::-1]]
+    result = jrf.register(images, transform="affine", initial=[points, clicked])
+    assert_allclose(result.transforms[1].matrix, truth, atol=0.15)
 
 
 def test_order_and_reference_do_not_change_the_estimate(trial):

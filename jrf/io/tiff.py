@@ -43,6 +43,10 @@ def read(file: Path) -> Image:
             )
         elif axis is not None and pixels.shape[axis] == 2 and any(page.extrasamples):
             pixels, mask, axis = pixels.take(0, axis), pixels.take(1, axis) > 0, None
+        nodata = page.tags.valueof("GDAL_NODATA")
+        if nodata is not None:
+            known = pixels != np.array(float(nodata)).astype(np.result_type(pixels, np.float32))
+            mask = known if axis is None else known.any(axis)
         orientation = page.tags.valueof("Orientation", 1)
     if axis is not None and rgb:
         rgb = pixels.shape[axis] == 3 or (pixels.shape[axis] == 4 and any(page.extrasamples))

@@ -54,7 +54,11 @@ def align(
             located = clear
     progress("Refining", 0.6)
     found = _finish_sets(_start_for(models, located, poses, run), located, models, run)
-    for name in Models.SIMPLER if models.auto and found.model == models.fitted else ():
+    for name in (
+        Models.SIMPLER
+        if models.auto and found.model == models.fitted and len(found.sets[0]) > 1
+        else ()
+    ):
         simpler = nearest_under(model_of(name), found.group, poses)
         main = np.ix_(*[found.sets[0]] * 2)
         if (found.group.gaps(simpler)[main] <= 2 * found.errors[main] + run.precise.enough).all():
@@ -99,10 +103,7 @@ def _finish_sets(group: Group, located: Located, models: Models, run: Run) -> Al
             continue
         fit = finish(group.subset(members), run, np.ones(len(members), bool), located.gain)
         if models.wider:
-            suspect = survey is None or survey.dissents()
-            rival = challenge(
-                fit, models.wider, run, suspect=suspect, hint=0.2 if models.auto else 0.7
-            )
+            rival = challenge(fit, models.wider, run, survey, hint=0.3 if models.auto else 0.7)
             misfits[np.ix_(members, members)] = rival.misfit
             better = rival.fit and rival.misfit.max() > max(CLEAR_MISFIT, rival.fit.errors.max())
             if models.auto and rival.fit and better and not fits:

@@ -128,8 +128,9 @@ def refine(
         motion.Memory(gain),
     )
     fit = _converge(group, windows, effort, run, free, memory)
-    wanted = min(int(effort.growth * count * (fit.sampling / effort.enough) ** 2), most)
-    if fit.sampling < effort.enough or wanted < 1.5 * count:
+    excess = min(fit.sampling / effort.enough, 100) ** 2
+    wanted = min(int(count * min(effort.growth * excess, excess**3)), most)
+    if wanted < 1.5 * count:
         return fit
     # The curvature is now known, so one step on the new windows removes the luck of the old ones.
     more = effort.draw(fit.group, spacing, wanted, run.rng)
@@ -145,7 +146,7 @@ def _converge(
     group: Group, windows: Windows, effort: Effort, run: Run, free: Flags, memory: motion.Memory
 ) -> Fit:
     """EM on fixed windows, until a step is small beside the sampling error."""
-    metric, travelled = _metric(group) / windows.spacing**2, math.inf
+    metric, travelled, gain = _metric(group) / windows.spacing**2, math.inf, 1.0
     shortest = 0.1 if len(windows.batches) < 3 else 0.02  # more than this is never negligible
     terms = tuple(term.started(windows, group, run.rng) for term in effort.terms)
     for _ in range(effort.iterations):
@@ -156,8 +157,9 @@ def _converge(
         step, size = memory.step(response, forces.sum(1, dtype=float), metric)
         moves = zip(group.transforms, step, strict=True)
         group = group.moved([transform.stepped(each) for transform, each in moves])
+        gain = max(gain, min(memory.gain, 4))
         travelled += math.inf if memory.overshot else size
-        if size < max(effort.tolerance, min(NEGLIGIBLE * sampling * memory.gain, shortest)):
+        if size < max(effort.tolerance, min(NEGLIGIBLE * sampling * gain, shortest)):
             break
     return Fit(group, terms, windows, free, forces, sampling, memory.gain)
 

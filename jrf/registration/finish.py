@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jrf.arrays import Flags, Floats
+from jrf.linear import motions_of
 from jrf.registration.engine import Fit, Run, descend, refine
 from jrf.registration.group import Group
 from jrf.registration.ladder import COARSEST_SIDE, MIDDLE_SIDE
@@ -13,6 +14,7 @@ from jrf.registration.support import GRID_SIDE, Survey
 
 VAGUE = 0.27  # samples; a level with a larger error shows too little that the images share
 SHARP = 0.5  # of that
+NOISY = 2000  # windows; if a fit needed more, a brief try of another sees nothing
 KEPT = 0.88  # the share of its support that a fit must keep, to replace another
 BLIND = 7  # a wider model with this many times the error does not see its own extra motions
 
@@ -38,6 +40,9 @@ def finish(group: Group, run: Run, free: Flags, gain: float) -> Fit:
         fits.append(refine(near, spacing, run.vague, run, free, gain))
     if len(fits) == 1:
         return fits[0]
+    if Survey(fits[-1].group).between(len(group) - 1, (len(group) - 2,)).information:
+        # Without shared edges, one image is so blurred that its slopes are wider than a window.
+        fits.append(refine(fits[-1].group, 2 * spacing, run.precise, run, free, gain))
     # Faint images can drift away from the place that a search found for them.
     choices = [*reversed(fits), replace(fits[-1], group=group)]
     supports = [_agreement(each.group) for each in choices]
@@ -48,16 +53,24 @@ def finish(group: Group, run: Run, free: Flags, gain: float) -> Fit:
     )
 
 
-def challenge(fit: Fit, wider: Named, run: Run, *, suspect: bool, hint: float) -> Rival:
+def challenge(fit: Fit, wider: Named, run: Run, survey: Survey | None, hint: float) -> Rival:
     """Try a wider model: briefly, and in full if that or anything else hints at a misfit.
 
-    A first try that moves the images by less than `hint` pixels is no hint.
+    `survey` is the ladder's, if it needed no search. A first try that moves the images by less
+    than `hint` pixels is no hint.
     """
     start, spacing = fit.group.under(model_of(wider)), fit.windows.spacing
-    if not suspect and _worst(fit) < 1.2 * VAGUE:
+    if survey and not survey.dissents() and _worst(fit) < 1.2 * VAGUE * spacing:
+        # A misfit that the windows could see would have raised the error, region by region.
+        if survey.is_plain() and _worst(fit) < hint / 4:
+            return Rival(None, np.zeros_like(fit.errors))
         brief = refine(start, spacing, run.brief, run, fit.free, fit.gain)
         misfit = _beyond(fit.group.gaps(brief.group), 2 * brief.sampling * brief.gain * spacing)
-        if misfit.max() < hint and brief.errors.max() < max(0.7, BLIND * _worst(fit)):
+        # Without rotation in the model, only the wider one can tell a disc from what is on it.
+        seen = "turn" in motions_of(fit.group.model, start.ndim) or (
+            len(fit.windows) <= NOISY and brief.errors.max() < max(0.7, BLIND * _worst(fit))
+        )
+        if seen and misfit.max() < hint:
             return Rival(None, misfit)
     # A model that is too simple can be far off in places, so the rival starts coarse. Faint
     # images drift apart there: a rival that has moved away and lost support is not heard.
@@ -96,4 +109,5 @@ def _beyond(gaps: Floats, chance: Floats | float) -> Floats:
 
 def _agreement(group: Group) -> float:
     survey = Survey(group)
-    return sum(survey.between(index, (index - 1,)).strength for index in range(1, len(group)))
+    found = [survey.between(index, (index - 1,)) for index in range(1, len(group))]
+    return sum(each.merit if each.information else each.strength for each in found)

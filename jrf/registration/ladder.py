@@ -12,11 +12,12 @@ from jrf.registration.group import Group
 from jrf.registration.links import Link, Tree
 from jrf.registration.search import Reach, search
 from jrf.registration.starts import starts_for
-from jrf.registration.support import FIRM, Partners, Support, Survey
+from jrf.registration.support import FIRM, PLAIN, Partners, Support, Survey
 
 # By dimension: the sides, in samples, of the first level and of the one where support is judged.
 COARSEST_SIDE = {2: 24, 3: 14}
 MIDDLE_SIDE = {2: 96, 3: 28}
+CHANCE = 1.0  # the merit that a search finds in any two images, beyond that of a fixed start
 LONGEST_DRIFT = 0.55  # radians, or relative stretch, that refinement can follow rather than guess
 
 
@@ -75,6 +76,8 @@ def locate(
             sets = survey.sets(partial(_note, links, start, fit, worth))
             if len(sets) == 1:
                 return Located(fit.group, sets, True, survey, fit.gain)
+    # Refinement may have left a good start, and a search may find nothing better.
+    Survey(given).sets(partial(_note, links, given, None, 1))
     tree = Tree(starts[0].matrices)
     for link in links:
         if link.firm:
@@ -110,13 +113,13 @@ def _refined(group: Group, run: Run, first: float, last: float, *, alone: bool =
 def _note(
     links: list[Link],
     start: Group,
-    fit: Fit,
+    fit: Fit | None,
     worth: float,
     image: int,
     partners: Partners,
     support: Support,
 ) -> bool:
-    links.append(_link(start, fit.group, fit, image, partners, support, worth))
+    links.append(_link(start, fit.group if fit else start, fit, image, partners, support, worth))
     return links[-1].firm
 
 
@@ -133,14 +136,13 @@ def _link(
     firm = False
     if fit is not None and support.agreed and support.strength > FIRM[group.ndim]:
         # Two outlines agree at almost any angle. A large error or a long drift gives that away.
-        error, pair = fit.errors[image, list(partners)].min(), [image, partners[0]]
+        pair, plain = [image, partners[0]], support.strength > PLAIN[group.ndim]
+        error = 0 if plain else fit.errors[image, list(partners)].min()
         own, other = np.linalg.solve(start.matrices[pair], group.matrices[pair])[:, :-1, :-1]
         near = np.abs(own - other).max() < LONGEST_DRIFT
         firm = bool(near and error < group.spacing_for(MIDDLE_SIDE[group.ndim]))
     matrix = group.matrices[image] @ np.linalg.inv(group.matrices[partners[0]])
-    return Link(
-        image, partners, matrix, support, firm, worth * support.strength * (1 - support.dissent)
-    )
+    return Link(image, partners, matrix, support, firm, worth * support.merit)
 
 
 def _together(start: Group, tree: Tree, image: int, partners: Partners) -> Group:
@@ -169,9 +171,10 @@ def _climb(
             if link.firm and link.merit > 0.9 * rung.worth * worth * bar:
                 return link
             found.append(replace(link, firm=False))
-            if support.strength < (3 if rank else 2 * (fit is not None)):
+            if not support.some and support.strength < (3 if rank else 2 * (fit is not None)):
                 break
-    return max(found, key=lambda link: link.merit)
+    best = max(found, key=lambda link: link.merit)
+    return best if best.support.some else replace(best, merit=best.merit - CHANCE)
 
 
 def _attempts(

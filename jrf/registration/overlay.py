@@ -13,14 +13,17 @@ STRONG, BLANK = 3, 0.1  # times the mean edge
 
 
 def may_have_captured(group: Group, survey: Survey | None) -> bool:
-    """Whether the images were found to lie pixel on pixel, and agree only in places."""
+    """Whether the images were found to lie pixel on pixel, and agree only in places.
+
+    One point is enough, since they can turn about the centre of a round aperture.
+    """
     first = group.pyramids[0]
     if group.ndim == 3 or any(pyramid.shape != first.shape for pyramid in group.pyramids):
         return False
     points = geometry.lattice(group.shape)
     pairs = zip(group.pyramids, group.transforms, strict=True)
     indices = np.array([geometry.apply(p.levels[0].from_world, move(points)) for p, move in pairs])
-    if np.abs(indices - indices[0]).mean(1).max() > group.spacing_for(GRID_SIDE[2]) / 2:
+    if np.abs(indices - indices[0]).max((0, 2)).min() > group.spacing_for(GRID_SIDE[2]):
         return False
     survey = survey or Survey(group)
     shares = (survey.between(i, nearest(i, range(i))[:1]).share for i in range(1, len(group)))

@@ -1,14 +1,15 @@
-"""Whether two placed images show the same thing, judged by the directions of their edges."""
+"""Whether two placed images show the same thing, mainly by the directions of their edges."""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from jrf import filters, geometry, kernels
 from jrf.arrays import Pixels, Shape
 from jrf.registration.group import Group
+from jrf.registration.information import shared_information
 
 # By dimension, in samples.
 GRID_SIDE = {2: 160, 3: 40}
@@ -18,6 +19,7 @@ MEAN_SIDE = {2: 15, 3: 7}  # of the window whose mean direction is removed
 
 SOME = 6.0  # support, in standard deviations of chance
 FIRM = {2: 8.0, 3: 16.0}
+PLAIN = {2: 16.0, 3: 24.0}  # more than outlines alone can give
 MOST_DISSENT = 0.25
 MOST_PARTNERS = 4
 MOST_SETS = 6  # that an image is compared with, so that many strangers cost linear time
@@ -33,14 +35,26 @@ class Support:
     strength: float  # the agreement at the estimate, in standard deviations of chance
     dissent: float  # the share of decided regions whose agreement peaks elsewhere
     share: float  # of the regions with edges in both, those that agree
+    information: float = 0.0  # what the intensities share, if the edges give no support
 
     @property
-    def some(self) -> bool:
+    def by_edges(self) -> bool:
         return self.strength > SOME
 
     @property
+    def some(self) -> bool:
+        return self.by_edges or self.information > 0
+
+    @property
+    def merit(self) -> float:
+        """For ranking. Shared intensities count as a little more than the least by edges."""
+        return (
+            SOME + 3 * self.information if self.information else self.strength * (1 - self.dissent)
+        )
+
+    @property
     def agreed(self) -> bool:
-        return self.some and self.dissent < MOST_DISSENT
+        return self.by_edges and self.dissent < MOST_DISSENT
 
 
 class Survey:
@@ -55,6 +69,7 @@ class Survey:
         self._shape = tuple(int(length) + 1 for length in lengths)
         self._regions = [math.ceil(length / side) for length in self._shape]
         self._regions[-1] += self._regions[-1] % (kernels.LANES // side)
+        self._values: dict[int, Pixels] = {}
         self._fields: dict[int, Pixels] = {}
         self._known: dict[frozenset[tuple[int, ...]], Support] = {}
 
@@ -63,7 +78,11 @@ class Survey:
         key = frozenset([(image,), partners])
         if key not in self._known:
             fields = [self._field(index) for index in partners]
-            self._known[key] = self._compare(sum(fields[1:], fields[0]), self._field(image))
+            found = self._compare(sum(fields[1:], fields[0]), self._field(image))
+            if not found.by_edges:
+                shared = shared_information(self._values[image], self._values[partners[0]])
+                found = replace(found, information=shared)
+            self._known[key] = found
         return self._known[key]
 
     def sets(self, accept: Callable[[int, Partners, Support], bool]) -> list[list[int]]:
@@ -81,9 +100,15 @@ class Survey:
             sets = [*others, own]
         return sorted(sets, key=lambda members: (-len(members), members))
 
+    def is_plain(self) -> bool:
+        """Whether every pair that was compared agrees in far more than its outlines."""
+        return all(each.strength > PLAIN[self.group.ndim] for each in self._known.values())
+
     def dissents(self) -> bool:
         """Whether regions peak elsewhere, among the pairs that were found to be supported."""
-        return any(each.some and each.dissent > MOST_DISSENT / 2 for each in self._known.values())
+        return any(
+            each.by_edges and each.dissent > MOST_DISSENT / 2 for each in self._known.values()
+        )
 
     def holds_for(self, moved: Group) -> bool:
         """Whether the same images, placed a little differently, would be supported as before."""
@@ -94,7 +119,9 @@ class Survey:
             group, side = self.group, REGION_SIDE[self.group.ndim]
             to_world = geometry.compose(self._to_frame, group.transforms[index])
             spacing = self.spacing * group.scales[index]
-            values = group.pyramids[index].read(to_world, self._shape, spacing)
+            values = self._values[index] = group.pyramids[index].read(
+                to_world, self._shape, spacing
+            )
             padded = tuple((count + 1) * side for count in self._regions)
             self._fields[index] = orientation(values, padded, side // 2)[0]
         return self._fields[index]

@@ -18,6 +18,7 @@ ODD_REFERENCE = "The reference matches no other image. Choose another reference.
 OTHER_SET = "It matches some images, but none that match the reference. Give a start in `initial`."
 TOO_SIMPLE = "The transform model is too simple for it. Try a wider one."
 DISSENT = "Some regions match at another position. Try a wider model, or mask what has moved."
+NO_EDGES = "Its intensities match, but it shares no edges to confirm that. Look at it."
 LOOSE = "The scene leaves a motion free, as a disc does its rotation. Try a simpler model."
 VAGUE = (
     "It shares too little detail to be placed within a pixel. Look at it, or try a simpler model."
@@ -49,9 +50,10 @@ def judge(found: Alignment, reference: int) -> list[Verdict]:
     group, survey = found.group, found.survey
     agreed = survey.sets(lambda image, partners, support: support.agreed)
     joined = agreed if len(agreed) == 1 else survey.sets(lambda _, __, support: support.some)
-    agreeing, supported, located = (
+    edged = agreed if len(agreed) == 1 else survey.sets(lambda _, __, support: support.by_edges)
+    agreeing, by_edges, supported, located = (
         next(members for members in sets if reference in members)
-        for sets in (agreed, joined, found.sets)
+        for sets in (agreed, edged, joined, found.sets)
     )
     pairs = zip(group.pyramids, group.scales, strict=True)
     sizes = [geometry.pixel_size(pyramid.affine) / scale for pyramid, scale in pairs]
@@ -69,8 +71,10 @@ def judge(found: Alignment, reference: int) -> list[Verdict]:
         if index not in supported and index not in located:
             odd = ODD_REFERENCE if len(supported) == 1 else OTHER_SET
             return Verdict("failed", math.inf, NOTHING if [index] in joined else odd)
-        if index in supported and index not in agreeing:
+        if index in by_edges and index not in agreeing:
             return Verdict("doubtful", total, DISSENT)
+        if index in supported and index not in by_edges:
+            return Verdict("doubtful", max(total, LARGEST_OK_ERROR), NO_EDGES)
         if index not in supported or index not in located or not total <= LARGEST_OK_ERROR:
             reason = LOOSE if math.isinf(error) and index in located else VAGUE
             return Verdict("doubtful", total, TOO_SIMPLE if misfit > error else reason)
