@@ -102,13 +102,17 @@ def _finish_sets(group: Group, located: Located, models: Models, run: Run) -> Al
                 fit_alone(members[0], located.sets[0])
             continue
         fit = finish(group.subset(members), run, np.ones(len(members), bool), located.gain)
+        rival, block = None, np.ix_(members, members)
         if models.wider:
             rival = challenge(fit, models.wider, run, survey, hint=0.3 if models.auto else 0.7)
-            misfits[np.ix_(members, members)] = rival.misfit
+            misfits[block] = rival.misfit
             better = rival.fit and rival.misfit.max() > max(CLEAR_MISFIT, rival.fit.errors.max())
             if models.auto and rival.fit and better and not fits:
                 fit, name, misfits[...] = rival.fit, models.wider, 0
         keep(fit, members)
+        if rival and rival.fit:  # a clear misfit also inflates the error, and must not count twice
+            clear = rival.misfit > 3 * rival.fit.errors + CLEAR_MISFIT
+            errors[block] = np.where(clear, np.minimum(rival.fit.errors, fit.errors), fit.errors)
         # An image that is much vaguer than the rest needs a coarser level than they do.
         scores = vagueness(fit)
         if scores.min() <= SHARP and name == models.fitted:

@@ -136,7 +136,7 @@ def _link(
     firm = False
     if fit is not None and support.agreed and support.strength > FIRM[group.ndim]:
         # Two outlines agree at almost any angle. A large error or a long drift gives that away.
-        pair, plain = [image, partners[0]], support.strength > PLAIN[group.ndim]
+        pair, plain = [image, partners[0]], support.strength > PLAIN
         error = 0 if plain else fit.errors[image, list(partners)].min()
         own, other = np.linalg.solve(start.matrices[pair], group.matrices[pair])[:, :-1, :-1]
         near = np.abs(own - other).max() < LONGEST_DRIFT

@@ -17,9 +17,10 @@ REGION_SIDE = {2: 16, 3: 8}
 N_SHIFTS = {2: 7**2, 3: 5**3}
 MEAN_SIDE = {2: 15, 3: 7}  # of the window whose mean direction is removed
 
+DISCOUNT = {2: 1.0, 3: 0.7}  # a search of a volume has more ways to find agreement by chance
 SOME = 6.0  # support, in standard deviations of chance
-FIRM = {2: 8.0, 3: 16.0}
-PLAIN = {2: 16.0, 3: 24.0}  # more than outlines alone can give
+FIRM = {2: 8.0, 3: 11.0}
+PLAIN = 16.0  # more than outlines alone can give
 MOST_DISSENT = 0.25
 MOST_PARTNERS = 4
 MOST_SETS = 6  # that an image is compared with, so that many strangers cost linear time
@@ -102,7 +103,7 @@ class Survey:
 
     def is_plain(self) -> bool:
         """Whether every pair that was compared agrees in far more than its outlines."""
-        return all(each.strength > PLAIN[self.group.ndim] for each in self._known.values())
+        return all(each.strength > PLAIN for each in self._known.values())
 
     def dissents(self) -> bool:
         """Whether regions peak elsewhere, among the pairs that were found to be supported."""
@@ -139,7 +140,7 @@ class Survey:
         )
         strength = float(here.sum()) / (math.sqrt(variances.sum()) + 1e-9)
         shared = np.count_nonzero(fixed[0] * moving[0])
-        strength *= float(shared / (shared + SMALL_OVERLAP))
+        strength *= float(shared / (shared + SMALL_OVERLAP)) * DISCOUNT[ndim]
         chance = np.sqrt(variances)
         busy = np.count_nonzero(chance > 0.2 * chance.sum() / len(chance))
         chance = np.hypot(chance, 0.2 * chance.sum() / len(chance))  # empty regions get no vote
