@@ -4,6 +4,7 @@ def combine_details(
     const float[:, :, :, ::1] fine not None,
     const float[:, :, :, ::1] coarse not None,
     const float[:, :, :, ::1] carried,
+    const float[::1] gains not None,
     const float[::1] priority not None,
     float[:, :, ::1] out not None,
     float[:, :, :, ::1] energy not None,
@@ -12,9 +13,9 @@ def combine_details(
 ):
     """The posterior mean of beta times each source's band, fine - expand(coarse).
 
-    A source's weight goes with the fourth power of its energy, which includes what is `carried`
-    from finer levels. Its sign makes it agree with the source of most energy times `priority`.
-    `energy` receives what the next level carries.
+    A source's weight goes with the fourth power of its gain times its energy, which includes what
+    is `carried` from finer levels. Its sign makes it agree with the source that has the most of
+    that times `priority`. `energy` receives what the next level carries.
     """
     cdef Py_ssize_t n_sources = fine.shape[0]
     cdef tuple shape = (n_sources,) + _shape(out.shape)
@@ -22,6 +23,7 @@ def combine_details(
     _require_shape(fine.shape, shape, "fine")
     _require_shape(coarse.shape, halved, "coarse")
     _require_shape(energy.shape, halved, "energy")
+    _require_shape(gains.shape, (n_sources,), "gains")
     _require_shape(priority.shape, (n_sources,), "priority")
     cdef bint carries = carried is not None
     if carries:
@@ -36,7 +38,7 @@ def combine_details(
     cdef float *weights = bid  # once the leader is known
     cdef float *band
     cdef float *power
-    cdef float rank, w
+    cdef float gain, rank, w
     with nogil:
         for index in range(tiles.first, tiles.last):
             tiles.select(index)
@@ -44,6 +46,7 @@ def combine_details(
             memset(bid, 0, n * sizeof(float))
             for d in range(n_sources):
                 band, power, rank = tiles.buffer(5 + 2 * d), tiles.buffer(6 + 2 * d), priority[d]
+                gain = gains[d]
                 tiles.load(&fine[d, 0, 0, 0], band)
                 tiles.load_expanded(&coarse[d, 0, 0, 0], work)
                 for i in range(n):
@@ -56,7 +59,7 @@ def combine_details(
                         power[i] += work[i]
                 tiles.store_reduced(power, &energy[d, 0, 0, 0])
                 for i in range(n):
-                    power[i] += <float>0.25
+                    power[i] = gain * (power[i] + <float>0.25)
                     peak[i] = _max(power[i], peak[i])
                     leader[i] = band[i] if rank * power[i] > bid[i] else leader[i]
                     bid[i] = _max(rank * power[i], bid[i])

@@ -4,6 +4,7 @@ def sage_step(
     const float[:, :, :, ::1] sources not None,
     const float[:, :, ::1] fused not None,
     const float[:, :, ::1] previous not None,
+    const float[::1] gains not None,
     float momentum,
     Py_ssize_t side,
     float floor,
@@ -14,14 +15,15 @@ def sage_step(
     """Update beta, then alpha, then F, for values from 0 to 255.
 
     In a window, beta's sign is that of cov(I, F), and its size is the source's share of
-    ((var I + floor) / (var(I - sign F) + floor))^2: how much of the source F explains. The new F
-    is the mean of what the windows that cover a pixel predict for it.
+    its gain times ((var I + floor) / (var(I - sign F) + floor))^2, which is how much of it F
+    explains. The new F is the mean of what the windows that cover a pixel predict for it.
     """
     cdef Py_ssize_t n_sources = sources.shape[0]
     cdef tuple shape = _shape(out.shape)
     _require_shape(sources.shape, (n_sources,) + shape, "sources")
     _require_shape(fused.shape, shape, "fused")
     _require_shape(previous.shape, shape, "previous")
+    _require_shape(gains.shape, (n_sources,), "gains")
     _require(side % 2 == 1 and 0 < side <= WIDEST_TAPS, "window")
     cdef _Tiles tiles = _Tiles.over(out.shape, False, side - 1, 2 * n_sources + 7, part, parts)
     cdef Py_ssize_t n = tiles.size, index, d, i
@@ -34,7 +36,7 @@ def sage_step(
     cdef float *explained = tiles.buffer(6)
     cdef float *source
     cdef float *beta
-    cdef float variance, covariance, w
+    cdef float variance, covariance, w, gain
     with nogil:
         for index in range(tiles.first, tiles.last):
             tiles.select(index)
@@ -50,6 +52,7 @@ def sage_step(
                 f_variance[i] = _max(f_variance[i] - f_mean[i] * f_mean[i], 0)
             for d in range(n_sources):
                 source, beta = tiles.buffer(7 + 2 * d), tiles.buffer(8 + 2 * d)
+                gain = gains[d]
                 tiles.load(&sources[d, 0, 0, 0], source)
                 for i in range(n):
                     square[i], beta[i] = source[i] * source[i], source[i] * f[i]
@@ -61,7 +64,7 @@ def sage_step(
                     covariance = beta[i] - mean[i] * f_mean[i]
                     w = _max(variance + f_variance[i] - <float>2 * fabsf(covariance), 0)
                     w = (variance + floor) / (w + floor)
-                    w *= w
+                    w *= w * gain
                     weights[i] += w
                     beta[i] = -w if covariance < 0 else w
                     explained[i] += beta[i] * mean[i]

@@ -9,6 +9,21 @@ cdef float[3] _BINOMIAL3 = [0.25, 0.5, 0.25]
 cdef float[5] _BINOMIAL5 = [0.0625, 0.25, 0.375, 0.25, 0.0625]
 
 
+cdef void _five_taps(
+    const float *x, Py_ssize_t step, const float *taps, Py_ssize_t n, float *out
+) noexcept nogil:
+    """Most of fusion's time is spent here, so symmetry is used and the stores are aligned."""
+    cdef float outer = taps[0], inner = taps[1], centre = taps[2]
+    cdef Py_ssize_t lead = min(n, <Py_ssize_t>((64 - <uintptr_t>out % 64) % 64 // 4)), i, _
+    cdef Py_ssize_t start = 0, stop = lead
+    for _ in range(2):
+        for i in range(start, stop):
+            out[i] = (
+                outer * (x[i] + x[i + 4 * step]) + inner * (x[i + step] + x[i + 3 * step])
+            ) + centre * x[i + 2 * step]
+        start, stop = lead, n
+
+
 @cython.final
 cdef class _Tiles:
     cdef Py_ssize_t shape[3]  # of the image
@@ -38,7 +53,7 @@ cdef class _Tiles:
         self.first_axis = planar or shape[0] == 1
         most = [1, 64, 192 - 2 * halo]
         if not self.first_axis:
-            most = [24, 24, 64 - 2 * halo]
+            most = [24, 24, 48 - 2 * halo]
         self.size = 1
         for axis in range(2, -1, -1):
             self.shape[axis] = shape[axis]
@@ -140,27 +155,34 @@ cdef class _Tiles:
                     out[x] = row[2 * x]
 
     cdef void filter(
-        self, const float *tile, const float *taps, Py_ssize_t n_taps, float *out
+        self, const float *tile, const float *taps, Py_ssize_t n_taps, float *out,
+        Py_ssize_t apart=1,
     ) noexcept nogil:
-        """The same taps along each axis. `out` may be `tile`."""
+        """The same symmetric taps along each axis. `out` may be `tile`."""
         cdef const float *rows[WIDEST_TAPS]
-        cdef Py_ssize_t axis, k, reach
+        cdef Py_ssize_t axis, k, reach, step
         cdef float *result
         for axis in range(self.first_axis, 3):
             result = out if axis == 2 else self.buffer(self.first_axis - axis - 1)
-            reach = n_taps // 2 * self.stride[axis]
-            for k in range(n_taps):
-                rows[k] = tile + k * self.stride[axis]
-            _weighted_rows(rows, taps, n_taps, self.size - 2 * reach, result + reach)
+            reach = n_taps // 2 * apart * self.stride[axis]
+            step = apart * self.stride[axis]
+            if n_taps == 5:
+                _five_taps(tile, step, taps, self.size - 2 * reach, result + reach)
+            else:
+                for k in range(n_taps):
+                    rows[k] = tile + k * step
+                _weighted_rows(rows, taps, n_taps, self.size - 2 * reach, result + reach)
             tile = result
 
-    cdef void mean(self, const float *tile, Py_ssize_t side, float *out) noexcept nogil:
-        """The mean over a window with this odd side."""
+    cdef void mean(
+        self, const float *tile, Py_ssize_t side, float *out, Py_ssize_t apart=1
+    ) noexcept nogil:
+        """The mean over a window with this odd number of pixels a side."""
         cdef float taps[WIDEST_TAPS]
         cdef Py_ssize_t k
         for k in range(side):
             taps[k] = <float>1 / side
-        self.filter(tile, taps, side, out)
+        self.filter(tile, taps, side, out, apart)
 
 
 cdef inline void _multiply(const float *a, const float *b, Py_ssize_t n, float *out) noexcept nogil:

@@ -25,6 +25,7 @@ from jrf.hookspecs import (
     PreparingRule,
     Transform,
     TransformModel,
+    WeighingRule,
     hookimpl,
 )
 from jrf.image import Image
@@ -32,7 +33,7 @@ from jrf.io import read, write
 from jrf.linear import LinearModel, LinearTransform
 from jrf.mixture import Mixture
 from jrf.model import Model
-from jrf.pipeline import fuse, register, score
+from jrf.pipeline import fuse, register, score, source_map
 from jrf.presets import Method
 from jrf.registration.verdict import Verdict
 from jrf.result import Result
@@ -59,6 +60,7 @@ __all__ = [
     "Transform",
     "TransformModel",
     "Verdict",
+    "WeighingRule",
     "Workers",
     "fuse",
     "hookimpl",
@@ -66,5 +68,6 @@ __all__ = [
     "read",
     "register",
     "score",
+    "source_map",
     "write",
 ]

@@ -9,6 +9,8 @@ from jrf import filters, kernels
 from jrf.arrays import Pixels, Shape
 from jrf.threads import Workers
 
+CONFLICT, PRIORITY = (0.12, 0.17), (2, 150)  # from one to the other, as `_ranks` explains
+RANK_PIXELS = 1 << 16
 UNBOUNDED = (-math.inf, math.inf)
 
 
@@ -32,24 +34,52 @@ def fuse_bands(sources: Pixels, combine: Callable[[Pixels], Pixels], workers: Wo
     return _collapse(fine.mean(0), bands, UNBOUNDED, workers)
 
 
-def salient(sources: Pixels, priority: float, workers: Workers) -> Pixels:
+def salient(sources: Pixels, weights: Pixels, workers: Workers) -> Pixels:
     """At each level, the posterior mean of beta times each source's detail, from 0 to 255.
 
-    It is the start for a fit in windows, which cannot set the low frequencies. A source needs
-    `priority` times the energy of the one before it to set the polarity.
+    It is the start for a fit in windows, which cannot set the low frequencies. Where sources show
+    one structure with opposite contrast, the earliest sets the polarity.
     """
-    exponents = np.arange(len(sources)).clip(max=30 / math.log10(priority + 1))
-    ranks = (priority**-exponents).astype(np.float32)
-    fine, carried, bands = sources, None, []
+    fine, carried, bands, ranks = sources, None, [], None
     for _ in range(n_bands(sources.shape[1:], 4)):
         coarse = _reduced(fine, workers)
+        ranks = _ranks(coarse, workers) if ranks is None else ranks
         band, energy = np.empty_like(fine[0]), filters.volumes(np.empty_like(coarse))
         levels = filters.volumes(fine), filters.volumes(coarse), carried
+        settings = weights**2, ranks
         outputs = filters.volume(band), energy
-        workers.share(kernels.combine_details, *levels, ranks, *outputs, size=fine.size)
+        workers.share(kernels.combine_details, *levels, *settings, *outputs, size=fine.size)
         fine, carried = coarse, energy
         bands.append(band)
-    return _collapse(fine.mean(0), bands, (0, 255), workers)
+    coarsest = np.average(fine, 0, weights).astype(np.float32)
+    return _collapse(coarsest, bands, (0, 255), workers)
+
+
+def _ranks(sources: Pixels, workers: Workers) -> Pixels:
+    """For each source, the factor on its energy when it competes to set the polarity.
+
+    If sensors share much structure and reverse much of it, as T1 and T2 do, the earliest source
+    leads wherever it has any structure. Otherwise it leads only where it is nearly the
+    strongest, since most reversals would be by chance, and blur the edges.
+    """
+    while sources[0].size > RANK_PIXELS:
+        sources = _reduced(sources, workers)
+    taps = [filters.BINOMIAL] * (sources.ndim - 1)
+    details = [source - filters.correlate(source, taps) for source in sources]
+    energies = [filters.correlate(each * each, taps) + np.float32(1e-3) for each in details]
+
+    def shares(first: int, second: int) -> list[float]:
+        """The local correlation squared, and its negative part, as means weighted by energy."""
+        scale = np.sqrt(energies[first] * energies[second])
+        product = filters.correlate(details[first] * details[second], taps)
+        squares = product * product / scale
+        return [float(squares.sum(where=part) / scale.sum()) for part in (True, product < 0)]
+
+    pairs = [(earlier, d) for d in range(1, len(sources)) for earlier in {0, d - 1}]
+    shared, opposed = np.max([shares(*pair) for pair in pairs] or [[0.0, 0.0]], 0)
+    step = np.interp(shared * opposed, CONFLICT, np.log(PRIORITY))
+    ranks: Pixels = np.exp(-(step * np.arange(len(sources))).clip(max=60)).astype(np.float32)
+    return ranks
 
 
 def strongest(details: Pixels) -> Pixels:

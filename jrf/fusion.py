@@ -1,7 +1,7 @@
 """What surrounds any fusion rule: the grey scale, alignment, missing pixels and colour."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,14 +9,16 @@ from jrf import filters
 from jrf.arrays import Flags, Floats, Pixels, Shape
 from jrf.errors import InputError
 from jrf.geometry import PointMap
-from jrf.hookspecs import FusionRule, PreparingRule
+from jrf.hookspecs import FusionRule, PreparingRule, WeighingRule
 from jrf.image import ALL_MISSING, LUMINANCE, Image
-from jrf.inputs import label, naming
+from jrf.inputs import index_into, naming
 from jrf.resample import warp
 from jrf.threads import Workers
 
 TAIL = 0.001  # the share of values at each end that is clipped
 RANGE_SAMPLE = 65_536
+LEAST_WEIGHT = 1e-3  # of the largest
+CHUNK = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -62,20 +64,51 @@ def all_eight_bit(images: Sequence[Image]) -> bool:
     return all(image.dtype == np.uint8 for image in images)
 
 
-def fuse_images(
-    images: Sequence[Image],
-    maps: Sequence[PointMap | None],
-    shape: Shape,
-    affine: Floats,
-    rule: FusionRule,
-    workers: Workers,
+@dataclass(frozen=True)
+class Source:
+    """An image to fuse, and the map from the output's indices to its own, if they differ."""
+
+    image: Image
+    label: str
+    to_index: PointMap | None = None
+    weight: float = 1.0
+
+
+def arranged(
+    sources: Sequence[Source],
+    weights: Iterable[float] | None,
+    polarity: int,
+    left_out: Container[int] = (),
+) -> list[Source]:
+    """The sources that count, with their weights, and with the one that sets the polarity first."""
+    try:
+        values = np.ones(len(sources)) if weights is None else np.array(list(weights), float)
+    except (TypeError, ValueError):
+        values = np.zeros(0)
+    if values.shape != (len(sources),) or not ((values >= 0) & (values < np.inf)).all():
+        raise InputError(f"weights is {weights!r}. Give {len(sources)} numbers, none negative.")
+    first = index_into(polarity, len(sources), "polarity")
+    order = sorted(range(len(sources)), key=lambda index: index != first)
+    kept = [index for index in order if values[index] > 0 and index not in left_out]
+    if not kept:
+        raise InputError("No image is left to fuse: each has failed, or has a weight of 0.")
+    values = np.maximum(values / values[kept].max(), LEAST_WEIGHT)
+    return [replace(sources[index], weight=float(values[index])) for index in kept]
+
+
+def fuse_sources(
+    sources: Sequence[Source], shape: Shape, affine: Floats, rule: FusionRule, workers: Workers
 ) -> Image:
-    """Fuse onto a grid. Each map leads from its indices to an image's, or is None if it is that."""
-    eight_bit = all_eight_bit(images)
-    fused, known, scales = _fuse_grey(images, maps, shape, rule, workers, stretch=not eight_bit)
-    colours = [each for each in zip(images, maps, scales, strict=True) if each[0].rgb]
+    """Fuse onto a grid."""
+    if any(source.weight != 1 for source in sources):
+        if not isinstance(rule, WeighingRule):
+            raise InputError("This fusion rule takes no weights. Use the rule default or mean.")
+        rule = rule.weighted([source.weight for source in sources])
+    eight_bit = all_eight_bit([source.image for source in sources])
+    fused, known, scales = _fuse_grey(sources, shape, rule, workers, stretch=not eight_bit)
+    colours = [each for each in zip(sources, scales, strict=True) if each[0].image.rgb]
     if colours:
-        fused = np.stack([fused + plane for plane in _chroma(colours, shape, workers)], -1)
+        fused = _coloured(fused, _chroma(colours, shape, workers), workers)
     np.clip(fused, 0, 255, out=fused)
     if known is not None:
         fused[~known] = 0 if eight_bit else np.nan
@@ -88,8 +121,7 @@ def fuse_images(
 
 
 def _fuse_grey(
-    images: Sequence[Image],
-    maps: Sequence[PointMap | None],
+    given: Sequence[Source],
     shape: Shape,
     rule: FusionRule,
     workers: Workers,
@@ -97,12 +129,12 @@ def _fuse_grey(
     stretch: bool,
 ) -> tuple[Pixels, Flags | None, list[Scale]]:
     """The fused grey levels, where they are known if not everywhere, and each source's scale."""
-    sources = np.empty((len(images), *shape), np.float32)
+    sources = np.empty((len(given), *shape), np.float32)
 
     def load(index: int) -> Scale:
-        image, to_index, target = images[index], maps[index], sources[index]
+        image, to_index, target = given[index].image, given[index].to_index, sources[index]
         own = target if to_index is None else None
-        with naming(label(index, image)):
+        with naming(given[index].label):
             levels, scale = grey_levels(image, stretch=stretch, out=own)
         if isinstance(rule, PreparingRule):
             levels = np.require(rule.prepare(levels, workers), np.float32, "C")
@@ -113,7 +145,7 @@ def _fuse_grey(
             target[...] = levels
         return scale
 
-    scales, known = workers.map(load, range(len(images))), None
+    scales, known = workers.map(load, range(len(given))), None
     if not any(filters.is_complete(source) for source in sources):
         known = np.isfinite(np.fmax.reduce(sources))
     fused = np.require(rule.fuse(sources, workers), np.float32, "W")
@@ -122,13 +154,12 @@ def _fuse_grey(
     return fused, known, scales
 
 
-def _chroma(
-    colours: Sequence[tuple[Image, PointMap | None, Scale]], shape: Shape, workers: Workers
-) -> Pixels:
+def _chroma(colours: Sequence[tuple[Source, Scale]], shape: Shape, workers: Workers) -> Pixels:
     """(3, *shape): R, G and B less the luminance. The most saturated source counts most."""
     total, weights = np.zeros((3, *shape), np.float32), np.full(shape, 1e-6, np.float32)
     chroma = np.empty_like(total)
-    for image, to_index, scale in colours:
+    for source, scale in colours:
+        image, to_index = source.image, source.to_index
         for channel, plane in enumerate(chroma):
             values = image.grey(channel, offset=scale.offset)
             if to_index is None:
@@ -139,8 +170,24 @@ def _chroma(
         np.nan_to_num(chroma, copy=False)
         if len(colours) == 1:
             return chroma
-        saturation = (chroma * chroma).sum(0)
+        saturation = (chroma * chroma).sum(0) * np.float32(source.weight**2)
         total += saturation * chroma
         weights += saturation
     total /= weights
     return total
+
+
+def _coloured(grey: Pixels, chroma: Pixels, workers: Workers) -> Pixels:
+    """RGB (*shape, 3). Where a colour does not fit, it is paled, so its hue and luminance stay."""
+    out = np.empty((*grey.shape, 3), np.float32)
+
+    def chunk(start: int) -> None:
+        part = slice(start, start + CHUNK)
+        level, colour = grey.reshape(-1)[part].clip(0, 255), chroma.reshape(3, -1)[:, part]
+        above, below = np.maximum(colour.max(0), 1e-3), np.maximum(-colour.min(0), 1e-3)
+        room = np.minimum(np.minimum((255 - level) / above, level / below), 1)
+        for channel in range(3):
+            out.reshape(-1, 3)[part, channel] = level + room * colour[channel]
+
+    workers.map(chunk, range(0, grey.size, CHUNK))
+    return out

@@ -5,7 +5,7 @@ returns a mapping from names to factories, which jrf calls without arguments. Co
 immutable, and may be called from several threads at once.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import pluggy
@@ -103,6 +103,14 @@ class PreparingRule(FusionRule, Protocol):
 
     def prepare(self, source: Pixels, workers: Workers) -> Pixels:
         """A cleaned copy of the source, or the source itself."""
+
+
+@runtime_checkable
+class WeighingRule(FusionRule, Protocol):
+    """A rule that can favour some sources."""
+
+    def weighted(self, weights: Sequence[float]) -> FusionRule:
+        """The rule with a weight for each source, above 0 and at most 1."""
 
 
 @runtime_checkable

@@ -92,6 +92,7 @@ def combine_details(
     fine: Pixels,
     coarse: Pixels,
     carried: Pixels | None,
+    gains: Pixels,
     priority: Pixels,
     out: Pixels,
     energy: Pixels,
@@ -106,6 +107,7 @@ def sage_step(
     sources: Pixels,
     fused: Pixels,
     previous: Pixels,
+    gains: Pixels,
     momentum: float,
     side: int,
     floor: float,
@@ -138,3 +140,13 @@ def combine_masses(
     masses: Floats,
 ) -> None: ...
 def across_edges(gradients: Pixels) -> None: ...
+def median_planes(image: Pixels, out: Pixels, part: int, parts: int) -> None: ...
+def haar_noise(
+    level: Pixels,
+    below: Pixels | None,
+    shift: int,
+    variance: float,
+    out: Pixels,
+    part: int,
+    parts: int,
+) -> None: ...

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from jrf import hookspecs, inputs, registry
+from jrf.arrays import Pixels
 from jrf.errors import AlignmentWarning
-from jrf.fusion import fuse_images, grey_levels
+from jrf.fusion import Source, arranged, fuse_sources, grey_levels
 from jrf.hookspecs import Family, FusionRule, Metric, TransformModel
 from jrf.image import Image
 from jrf.initial import as_poses
 from jrf.inputs import ImageLike
 from jrf.model import Model
+from jrf.origins import likest
 from jrf.prepare import build_pyramids
 from jrf.presets import Method
 from jrf.registration.align import align
@@ -114,19 +116,34 @@ def register(
 
 
 def fuse(
-    images: Iterable[ImageLike], *, rule: str | FusionRule = "default", threads: int | None = None
+    images: Iterable[ImageLike],
+    *,
+    rule: str | FusionRule = "default",
+    weights: Iterable[float] | None = None,
+    polarity: int = 0,
+    threads: int | None = None,
 ) -> Image:
     """Fuse two or more images that are already aligned, and have one shape.
 
     If all are ``uint8``, they are fused as they are, into ``uint8``. Otherwise each is stretched
     by a robust range, and the result is ``float32`` from 0 to 1. RGB sources keep their colours.
+
+    Parameters
+    ----------
+    rule
+        "default", "sage", "statistical", "laplacian", "mean", or a plugin's rule.
+    weights
+        For each image, how much it counts. One with 0 is left out.
+    polarity
+        The image that decides whether a structure is bright or dark, where they disagree.
     """
     chosen = registry.get(hookspecs.jrf_fusion_rules, rule)
     with Workers(threads) as workers:
         group = inputs.as_group(images, workers)
-        inputs.require_one_grid(group, [inputs.label(*each) for each in enumerate(group)])
-        maps = [None] * len(group)
-        return fuse_images(group, maps, group[0].shape, group[0].affine, chosen, workers)
+        sources = [Source(image, inputs.label(index, image)) for index, image in enumerate(group)]
+        inputs.require_one_grid(group, [source.label for source in sources])
+        kept = arranged(sources, weights, polarity)
+        return fuse_sources(kept, group[0].shape, group[0].affine, chosen, workers)
 
 
 def score(
@@ -147,14 +164,35 @@ def score(
         for each in ([metrics] if isinstance(metrics, str) else metrics)
     }
     with Workers(threads) as workers:
-        group = inputs.as_group(sources, workers, argument="sources", fewest=1)
-        names = [inputs.label(index, image, "sources") for index, image in enumerate(group)]
-        group.append(inputs.as_image(fused, "fused"))
-        inputs.require_one_grid(group, [*names, "fused"])
-        levels = np.empty((len(group), *group[0].shape), np.float32)
-        for image, name, out in zip(group, [*names, "fused"], levels, strict=True):
-            with inputs.naming(name):
-                grey_levels(image, stretch=image.dtype != np.uint8, out=out)
+        levels = _levels(sources, fused, workers)[0]
         return {
             name: float(m.score(levels[:-1], levels[-1], workers)) for name, m in chosen.items()
         }
+
+
+def source_map(
+    sources: Iterable[ImageLike], fused: ImageLike, *, threads: int | None = None
+) -> Image:
+    """For each pixel of a fusion by any rule, the index of the source that its region is most like.
+
+    The result is ``int16``, with -1 where every source is missing.
+    """
+    with Workers(threads) as workers:
+        levels, first = _levels(sources, fused, workers)
+        origins = likest(levels[:-1], levels[-1], workers)
+    return Image(origins, affine=first.affine, channel_axis=None)
+
+
+def _levels(
+    sources: Iterable[ImageLike], fused: ImageLike, workers: Workers
+) -> tuple[Pixels, Image]:
+    """The grey levels of the sources and then the fusion, and the first source."""
+    group = inputs.as_group(sources, workers, argument="sources", fewest=1)
+    names = [*(inputs.label(index, image, "sources") for index, image in enumerate(group)), "fused"]
+    group.append(inputs.as_image(fused, "fused"))
+    inputs.require_one_grid(group, names)
+    levels = np.empty((len(group), *group[0].shape), np.float32)
+    for image, name, out in zip(group, names, levels, strict=True):
+        with inputs.naming(name):
+            grey_levels(image, stretch=image.dtype != np.uint8, out=out)
+    return levels, group[0]

@@ -1,7 +1,7 @@
 """What a registration found, and what can be done with it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from jrf import geometry, hookspecs, inputs, registry
 from jrf.arrays import Floats, Shape
 from jrf.errors import InputError
-from jrf.fusion import fuse_images
+from jrf.fusion import Source, arranged, fuse_sources
 from jrf.geometry import Chain, MatrixMap
 from jrf.hookspecs import Family, FusionRule, Transform, TransformModel
 from jrf.image import Image
@@ -100,9 +100,7 @@ class Result:
             return self._read(None)
         if self.settings.fusion is None and self.fitted.formation is not None:
             return self._estimate[0]
-        return self._fuse(
-            registry.get(hookspecs.jrf_fusion_rules, self.settings.fusion or "default")
-        )
+        return self.fuse(rule=self.settings.fusion or "default")
 
     @cached_property
     def model(self) -> Model:
@@ -110,6 +108,27 @@ class Result:
         if self.images is None or self.fitted.formation is None:
             return self.fitted
         return replace(self.fitted, estimate=lambda: self._estimate[1])
+
+    def fuse(
+        self,
+        *,
+        rule: str | FusionRule = "default",
+        weights: Iterable[float] | None = None,
+        polarity: int | None = None,
+    ) -> Image:
+        """Like `fused`, with the options of `jrf.fuse`. The reference sets the polarity."""
+        chosen, grid = registry.get(hookspecs.jrf_fusion_rules, rule), self.grids[self.reference]
+        sources = []
+        for index, image in enumerate(self.images or self.aligned):
+            moved = self.images is not None and index != self.reference
+            to_index = self._index_map(self.reference, index) if moved else None
+            sources.append(Source(image, inputs.label(index, image), to_index))
+        failed = [
+            index for index, verdict in enumerate(self.verdicts) if verdict.status == "failed"
+        ]
+        kept = arranged(sources, weights, self.reference if polarity is None else polarity, failed)
+        with Workers(self.threads) as workers:
+            return fuse_sources(kept, grid.shape, grid.affine, chosen, workers)
 
     def map_points(self, points: ArrayLike, *, source: int, target: int | None = None) -> Floats:
         """Where one image's indices (..., ndim) lie in another, by default the reference."""
@@ -147,23 +166,12 @@ class Result:
         storage.save(self, folder, overwrite=overwrite)
 
     @cached_property
-    def _kept(self) -> list[int]:
-        """The images that are fused. The reference is first, and so sets the polarity."""
-        kept = [index for index, verdict in enumerate(self.verdicts) if verdict.status != "failed"]
-        return sorted(kept, key=lambda index: index != self.reference)
-
-    def _fuse(self, rule: FusionRule) -> Image:
-        assert self.images is not None
-        images, grid = [self.images[index] for index in self._kept], self.grids[self.reference]
-        maps = [None, *(self._index_map(self.reference, index) for index in self._kept[1:])]
-        with Workers(self.threads) as workers:
-            return fuse_images(images, maps, grid.shape, grid.affine, rule, workers)
-
-    @cached_property
     def _estimate(self) -> tuple[Image, Fields]:
         """The registration's EM, carried on from its windows to every pixel."""
-        rule = Continuation(self.fitted, self._kept, self.settings.method, len(self.grids))
-        return self._fuse(rule), rule.fields[0]
+        kept = [index for index, verdict in enumerate(self.verdicts) if verdict.status != "failed"]
+        kept.sort(key=lambda index: index != self.reference)
+        rule = Continuation(self.fitted, kept, self.settings.method, len(self.grids))
+        return self.fuse(rule=rule), rule.fields[0]
 
     def _aligned(self, index: int, workers: Workers) -> Image:
         if self.images is None:

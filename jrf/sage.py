@@ -61,7 +61,9 @@ class Sage:
         for source in sources:
             filters.inpaint(source, workers)
         if not self.coefficients:
-            return self._fit(sources, bands.salient(sources, 1.1, workers), workers)
+            return self._fit(
+                sources, bands.salient(sources, np.ones(len(sources), np.float32), workers), workers
+            )
         finest: list[Estimate] = []
 
         def combine(details: Pixels) -> Pixels:

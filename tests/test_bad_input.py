@@ -51,6 +51,10 @@ def test_register_names_the_cause(images, options, message):
     [
         (lambda: jrf.fuse([GOOD, GOOD.T]), r"images\[1\] has the shape"),
         (lambda: jrf.fuse([GOOD, GOOD * np.nan]), r"images\[1\].*missing"),
+        (lambda: jrf.fuse([GOOD] * 2, weights=[1]), "Give 2 numbers"),
+        (lambda: jrf.fuse([GOOD] * 2, weights=[0, 0]), "No image is left"),
+        (lambda: jrf.fuse([GOOD] * 2, weights=[1, 2], rule="sage"), "takes no weights"),
+        (lambda: jrf.fuse([GOOD] * 2, polarity=2), "polarity is 2"),
         (lambda: jrf.score([GOOD], GOOD.T), "fused has the shape"),
         (lambda: jrf.score([GOOD], GOOD, metrics=["x"]), "no metric 'x'"),
         (lambda: jrf.Image(GOOD, affine=np.eye(4)), r"must be \(3, 3\)"),

@@ -78,6 +78,14 @@ def test_fuse_writes_what_the_library_gives(name, white):
     assert np.allclose(jrf.read(name).pixels / white, jrf.fuse(["a.png", "c.tif"]), atol=1e-4)
 
 
+def test_fuse_takes_weights_and_polarity_and_writes_a_map():
+    options = "--weight", "1", "--weight", "2", "--polarity", "c.tif", "--map", "map.png"
+    assert run("fuse", "a.png", "c.tif", "-o", "f.tif", *options).exit_code == 0
+    fused = jrf.fuse(["a.png", "c.tif"], weights=[1, 2], polarity=1)
+    assert np.array_equal(jrf.read("f.tif"), fused)
+    assert np.array_equal(jrf.read("map.png"), jrf.source_map(["a.png", "c.tif"], fused))
+
+
 def test_score_prints_what_the_library_gives():
     done = run("score", "a.png", "c.tif", "--fused", "sub/a.png")
     printed = {name: float(value) for name, value in map(str.split, done.stdout.splitlines())}

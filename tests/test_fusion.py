@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 import jrf
-from jrf import kernels
+from jrf import denoise, kernels
 from jrf.experiments import landscape
+from jrf.threads import SERIAL
 
 shapes = st.tuples(st.integers(1, 90), st.integers(1, 250)) | st.tuples(*[st.integers(8, 60)] * 3)
 
@@ -102,7 +103,7 @@ def test_a_window_step_matches_its_formula(rng, shape):
     beta *= signs / beta.sum(0)
     expected = (box(beta) * sources).sum(0) + box(box(fused) - (beta * box(sources)).sum(0))
     sources, fused, found = sources.astype("f4"), fused.astype("f4"), np.empty(shape, "f4")
-    kernels.sage_step(sources, fused, fused, 0, 5, 0.5, found, 0, 1)
+    kernels.sage_step(sources, fused, fused, np.ones(2, "f4"), 0, 5, 0.5, found, 0, 1)
     assert np.abs(found - expected.clip(0, 255)).mean() < 0.01
 
 
@@ -131,3 +132,78 @@ def test_qabf_of_a_volume_is_high_for_itself_and_low_for_a_blur():
     volume = eight_bit(landscape((30, 40, 50))[0])
     assert qabf([volume], volume) == pytest.approx(0.9753, abs=1e-3)
     assert qabf([volume], ndimage.gaussian_filter(volume, 3)) < 0.2
+
+
+@pytest.mark.parametrize("shape", [(200, 260), (50, 60, 70)])
+def test_dense_noise_is_measured_and_removed_better_than_by_a_median(rng, shape):
+    clean = 60 + 130 * np.array(landscape(shape)[:3])
+    assert denoise.noise_level(clean[0]) == 0
+    assert denoise.noise_level(clean[0] + rng.normal(0, 15, shape).astype("f4")) == pytest.approx(
+        15, rel=0.12
+    )
+    noisy = (clean + 12 * rng.standard_t(3, clean.shape)).astype(np.float32)
+    restored = np.array([denoise.without_tails(x, denoise.noise_level(x), SERIAL) for x in noisy])
+    denoise.shrink(restored, SERIAL, [denoise.noise_level(x) for x in restored])
+    assert np.std(restored - clean) < np.std(ndimage.median_filter(noisy, 3, axes=(-2, -1)) - clean)
+
+
+@pytest.mark.parametrize("shape", [(150, 330), (30, 60, 70)])
+def test_the_haar_levels_add_up_to_all_the_detail(rng, shape):
+    # Far below the assumed noise, everything but the coarsest mean is noise.
+    image = rng.normal(0, 1e-3, shape).astype(np.float32)
+    side = 2 ** denoise.N_LEVELS[len(shape)]
+    smooth = image
+    for axis in range(len(shape)):
+        smooth = ndimage.correlate1d(smooth, np.bartlett(2 * side + 1) / side, axis)
+    inner = (slice(side, -side),) * len(shape)
+    assert_allclose(denoise._noise(image, 0, SERIAL)[inner], (image - smooth)[inner], atol=1e-8)
+
+
+def test_the_pilot_is_a_smoothed_median(rng):
+    image, found = rng.random((1, 90, 230), np.float32), np.empty((1, 90, 230), np.float32)
+    kernels.median_planes(image, found, 0, 1)
+    median = ndimage.median_filter(image[0], 3, mode="mirror")
+    expected = ndimage.correlate(median, np.outer([1, 2, 1], [1, 2, 1]) / 16, mode="mirror")
+    assert_allclose(found[0], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("polarity", [0, 1])
+def test_one_image_sets_the_polarity_even_where_it_is_the_weaker(scene, polarity):
+    ramp = np.linspace(0.25, 1, scene[0].shape[1])
+    sources = [eight_bit(0.5 + gain * (scene[0] - 0.5)) for gain in (ramp, -ramp[::-1])]
+    fused = jrf.fuse(sources, polarity=polarity).pixels.astype(float)
+    for part in np.split(np.arange(300), 3):
+        slopes = np.diff(fused[:, part]), np.diff(sources[polarity][:, part].astype(float))
+        assert np.corrcoef(*map(np.ravel, slopes))[0, 1] > 0.9
+
+
+def test_weights_favour_a_source_and_zero_leaves_it_out(scene):
+    sources = [eight_bit(scene[0]), eight_bit(scene[1][::-1])]
+    kept = [qabf(sources[:1], jrf.fuse(sources, weights=[w, 1])) for w in (0.3, 1, 3)]
+    assert kept[0] + 0.1 < kept[1] < kept[2] - 0.1
+    assert_array_equal(jrf.fuse(sources, weights=[0, 1]), sources[1])
+    mean = jrf.fuse(sources, rule="mean", weights=[1, 3])
+    assert_allclose(mean, np.average(sources, 0, [1, 3]), atol=0.51)
+
+
+def test_the_source_map_names_the_source_that_has_the_detail(scene):
+    sources = eight_bit(np.array(scene[:2]))
+    sources[0, :, 150:] = sources[1, :, :150] = 128
+    origins = jrf.source_map(sources, jrf.fuse(sources)).pixels
+    assert (origins[:, :135] == 0).all()
+    assert (origins[:, 165:] == 1).all()
+
+
+def test_a_colour_that_does_not_fit_is_paled_and_keeps_its_hue():
+    colour, grey = np.full((64, 64, 3), (200, 120, 40), np.uint8), np.full((64, 64), 130, np.uint8)
+    grey[28:36, 28:36] = 230
+    red, green, blue = jrf.fuse([colour, grey]).pixels[32, 32].astype(int)
+    assert (red, abs(red + blue - 2 * green) <= 1, green > 200) == (255, True, True)
+
+
+def test_a_faint_warm_target_stands_out_from_a_busy_scene(scene):
+    person, visible = (slice(100, 124), slice(150, 160)), eight_bit(scene[1])
+    thermal = eight_bit(0.4 + 0.02 * scene[2])
+    thermal[person] += 30
+    fused = jrf.fuse([thermal, visible]).pixels
+    assert fused[person].mean() - fused[85:139, 135:175].mean() > 30

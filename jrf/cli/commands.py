@@ -46,7 +46,7 @@ def register(
         result = jrf.register(
             files,
             transform=transform,
-            reference=_place(reference, files),
+            reference=_place(reference, files, "--reference"),
             method=method,
             mixture=mixture,
             fusion=fusion,
@@ -67,18 +67,38 @@ def fuse(
     files: Files,
     output: Annotated[Path, Option("--output", "-o", help="The image file to write.")],
     rule: Rule = "default",
+    weight: Annotated[
+        list[float] | None, Option(help="How much a file counts. Give one for each, in order.")
+    ] = None,
+    polarity: Annotated[
+        str, Option(help="The file, or its place from 0, that decides what is bright.")
+    ] = "0",
+    origins: Annotated[
+        Path | None,
+        Option("--map", help="Also write each region's source, as its place in the list."),
+    ] = None,
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Fuse images that are already aligned."""
+    targets = [output, origins] if origins else [output]
     with terminal.working() as progress:
-        check_file(output, overwrite=overwrite)
-        with io.staged([output], protected=files) as (draft,):
+        for target in targets:
+            check_file(target, overwrite=overwrite)
+        with io.staged(targets, protected=files) as drafts:
             progress("Fusing", 0.1)
-            fused = jrf.fuse(files, rule=rule, threads=threads)
+            images, first = (
+                [jrf.read(file) for file in files],
+                _place(polarity, files, "--polarity"),
+            )
+            fused = jrf.fuse(images, rule=rule, weights=weight, polarity=first, threads=threads)
             progress("Writing", 0.8)
-            io.encode(_for_format(fused, output.suffix), draft)
-    typer.echo(f"Wrote {terminal.printable(str(output))}")
+            io.encode(_for_format(fused, output.suffix), drafts[0])
+            if origins:
+                places = jrf.source_map(images, fused, threads=threads).pixels
+                unsigned = places.astype(np.uint8 if len(files) < 256 else np.uint16)
+                io.encode(jrf.Image(unsigned, channel_axis=None), drafts[1])
+    typer.echo(f"Wrote {terminal.printable(' and '.join(map(str, targets)))}")
 
 
 def score(
@@ -103,14 +123,14 @@ def check_file(file: Path, *, overwrite: bool) -> None:
         raise jrf.InputError(f"{file} exists. Choose another name, or pass --overwrite.")
 
 
-def _place(reference: str, files: list[Path]) -> int:
+def _place(reference: str, files: list[Path], option: str) -> int:
     names = [file.name for file in files]
     if Path(reference) in files:
         return files.index(Path(reference))
     if names.count(reference) == 1:
         return names.index(reference)
     if not reference.isdecimal():
-        raise jrf.InputError(f"--reference is {reference}, which is not exactly one of the files.")
+        raise jrf.InputError(f"{option} is {reference}, which is not exactly one of the files.")
     return int(reference)
 
 

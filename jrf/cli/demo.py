@@ -44,7 +44,7 @@ def demo(
             ("fused before", jrf.fuse(views)),
             ("fused after", result.fused),
         ]
-        jrf.write(jrf.Image(_sheet([top, bottom])), output)
+        jrf.write(jrf.Image(contact_sheet([top, bottom])), output)
     before = trial.errors(lambda points, source, target: points)[0]
     errors = {"Before": before.tolist(), "After": trial.errors(result.map_points)[0].tolist()}
     terminal.show_verdicts(result, errors)
@@ -52,7 +52,7 @@ def demo(
     terminal.finish(result)
 
 
-def _sheet(rows: Sequence[Sequence[tuple[str, ArrayLike]]]) -> Array:
+def contact_sheet(rows: Sequence[Sequence[tuple[str, ArrayLike]]]) -> Array:
     """Captioned pictures of one size, with values from 0 to 1, side by side."""
     from PIL import Image, ImageDraw
 

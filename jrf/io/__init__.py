@@ -82,6 +82,8 @@ def holds(image: Image) -> bool:
 @contextmanager
 def staged(targets: Sequence[Path], protected: Sequence[Path] = ()) -> Iterator[list[Path]]:
     """Temporary files to write, which take the targets' places only if the block succeeds."""
+    if len({target.resolve() for target in targets}) < len(targets):
+        raise InputError("Two outputs have the same name.")
     for target in targets:
         if target.is_dir():
             raise InputError(f"{target} is a folder, so no file can be written there.")

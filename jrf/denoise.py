@@ -1,0 +1,104 @@
+"""Dense noise, in images on a scale of 0 to 255."""
+
+import numpy as np
+
+from jrf import filters, kernels
+from jrf.arrays import Pixels
+from jrf.threads import Workers
+
+BLOCK, N_BLOCKS = 16, 128
+DENSE = 7.0  # grey levels of noise that nine blocks in ten must have
+DOF, SPREAD = 4, 1.8  # of the Student-t; its scale is this many times the noise level
+SLOPE = 1.3  # makes up for what the weights take from small differences
+STRENGTH = 0.9  # the noise variance that shrinkage assumes, over the one measured
+N_LEVELS = {2: 4, 3: 2}
+CHUNK = 1 << 16
+
+
+def noise_level(image: Pixels) -> float:
+    """The standard deviation of white noise that is dense everywhere, or 0 if there is none.
+
+    Fine texture looks like noise, but seldom covers a whole image.
+    """
+    planes = filters.volume(image)
+    room = np.subtract(planes.shape, (0, BLOCK - 1, BLOCK - 1))
+    if room.min() < 1:
+        return 0.0
+    corners = (np.arange(N_BLOCKS)[:, None] * [0.8191725, 0.6710436, 0.5497005] % 1 * room).astype(
+        int
+    )
+    windows = np.lib.stride_tricks.sliding_window_view(planes, (BLOCK, BLOCK), (1, 2))
+    blocks = windows[tuple(corners.T)]
+    # For white noise, the median of this mixed difference is 4.05 standard deviations.
+    detail = np.abs(np.diff(np.diff(blocks[np.isfinite(blocks).all((1, 2))], 2, 1), 2, 2))
+    if len(detail) < N_BLOCKS // 16:
+        return 0.0
+    levels = np.sort(np.sort(detail.reshape(len(detail), -1))[:, detail[0].size // 2]) / 4.05
+    return float(levels[len(levels) * 2 // 3]) if levels[len(levels) // 10] > DENSE else 0.0
+
+
+def without_tails(image: Pixels, level: float, workers: Workers) -> Pixels:
+    """One Student-t weighted step about a median, which leaves nearly Gaussian noise."""
+    out = np.empty_like(image)
+    workers.share(kernels.median_planes, filters.volume(image), filters.volume(out), size=out.size)
+    scale2 = np.float32((SPREAD * level) ** 2)
+
+    def step(start: int) -> None:
+        own, pilot = (
+            image.reshape(-1)[start : start + CHUNK],
+            out.reshape(-1)[start : start + CHUNK],
+        )
+        np.copyto(pilot, own, where=np.isnan(pilot))
+        gap = own - pilot
+        pilot += gap * np.float32(SLOPE * DOF) / (DOF + gap * gap / scale2)
+
+    workers.map(step, range(0, out.size, CHUNK))
+    return out
+
+
+def shrink(sources: Pixels, workers: Workers, levels: list[float]) -> None:
+    """Remove dense noise in place from the complete, aligned sources whose level is not 0.
+
+    They are first turned to their principal components, so what they share is denoised once.
+    """
+    noisy = [source for source, level in zip(sources, levels, strict=True) if level]
+    if not noisy:
+        return
+    scales = np.array([level for level in levels if level])
+    coarse = np.array([filters.reduce(source, workers) for source in noisy])
+    details = np.diff(coarse).reshape(len(noisy), -1)
+    details = details[:, :: details.shape[1] // CHUNK + 1] / scales[:, None]
+    axes = np.linalg.eigh(np.einsum("dn,en->de", details, details))[1]
+    _mix(noisy, axes.T / scales, workers)
+    for component in noisy:
+        component -= _noise(component, 0, workers)
+    _mix(noisy, scales[:, None] * axes, workers)
+    for source in noisy:
+        np.clip(source, 0, 255, out=source)
+
+
+def _noise(level: Pixels, depth: int, workers: Workers) -> Pixels:
+    """The noise in a level of an image whose own noise has unit variance."""
+    shift, below = 2**depth, None
+    if depth + 1 < N_LEVELS[level.ndim]:
+        taps = np.zeros(max(shift, 2) + 1)
+        taps[[-1 - shift, -1]] = 0.5
+        smooth = filters.correlate(level, [taps] * level.ndim, workers)
+        below = filters.volume(_noise(smooth, depth + 1, workers))
+        del smooth
+    out, variance = np.empty_like(level), STRENGTH / (2 * shift) ** level.ndim
+    arguments = filters.volume(level), below, shift, variance, filters.volume(out)
+    workers.share(kernels.haar_noise, *arguments, size=out.size)
+    return out
+
+
+def _mix(images: list[Pixels], matrix: Pixels, workers: Workers) -> None:
+    """Multiply each pixel's values by a matrix, in place."""
+    single = matrix.astype(np.float32)
+
+    def chunk(start: int) -> None:
+        parts = [image.reshape(-1)[start : start + CHUNK] for image in images]
+        for part, mixed in zip(parts, np.einsum("de,en->dn", single, np.array(parts)), strict=True):
+            part[...] = mixed
+
+    workers.map(chunk, range(0, images[0].size, CHUNK))
