@@ -12,8 +12,8 @@ import numpy as np
 import PIL.Image
 
 import jrf
-from jrf.cli.demo import contact_sheet
 from jrf.experiments import corrupt, landscape
+from jrf.report.sheet import contact_sheet
 
 RULES = ("default", "sage", "statistical", "laplacian", "mean")
 

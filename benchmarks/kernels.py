@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.mixture import GaussianMixture
 
 import jrf
-from jrf import hookspecs, registry
+from jrf import hookspecs, kernels, registry
 from jrf.evidence import Mass, combine
 from jrf.experiments import displace, landscape
 from jrf.mixture import Mixture, Samples
@@ -36,7 +36,7 @@ def e_step():
         seconds = timed(lambda m=mixture: [m.expect(b).log_likelihood for b in batches], repeats=7)[
             1
         ]
-        ours = f"jrf {jrf.kernels.LEVEL}, {name}"
+        ours = f"jrf {kernels.LEVEL}, {name}"
         row(ours, f"{1e9 * seconds / len(table):.1f}", f"{their_time / seconds:.0f}")
 
 

@@ -10,64 +10,54 @@
 True
 """
 
+import importlib
 import pkgutil
 
 # In a checkout this folder hides the installed package, which has the kernels and the plugins.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from jrf.errors import AlignmentWarning, InputError, PluginWarning
-from jrf.geometry import MatrixMap
-from jrf.hookspecs import (
-    Family,
-    FusionRule,
-    LearningFamily,
-    Metric,
-    PreparingRule,
-    Transform,
-    TransformModel,
-    WeighingRule,
-    hookimpl,
-)
-from jrf.image import Image
-from jrf.io import read, write
-from jrf.linear import LinearModel, LinearTransform
-from jrf.mixture import Mixture
-from jrf.model import Model
-from jrf.pipeline import fuse, register, score, source_map
-from jrf.presets import Method
-from jrf.registration.verdict import Verdict
-from jrf.result import Result
-from jrf.storage import load
-from jrf.threads import Workers
+# Each name is imported on first use, so that ``jrf --help`` does not wait for NumPy.
+_HOMES = {
+    "AlignmentWarning": "errors",
+    "Family": "hookspecs",
+    "FusionRule": "hookspecs",
+    "Image": "image",
+    "InputError": "errors",
+    "LearningFamily": "hookspecs",
+    "LinearModel": "linear",
+    "LinearTransform": "linear",
+    "MatrixMap": "geometry",
+    "Method": "presets",
+    "Metric": "hookspecs",
+    "Mixture": "mixture",
+    "Model": "model",
+    "PluginWarning": "errors",
+    "PreparingRule": "hookspecs",
+    "Result": "result",
+    "Route": "route",
+    "Transform": "hookspecs",
+    "TransformModel": "hookspecs",
+    "Verdict": "registration.verdict",
+    "WeighingRule": "hookspecs",
+    "Workers": "threads",
+    "fuse": "pipeline",
+    "hookimpl": "hookspecs",
+    "load": "storage",
+    "read": "io",
+    "read_frames": "io",
+    "register": "pipeline",
+    "score": "pipeline",
+    "source_map": "pipeline",
+    "write": "io",
+}
+__all__ = list(_HOMES)
 
-__all__ = [
-    "AlignmentWarning",
-    "Family",
-    "FusionRule",
-    "Image",
-    "InputError",
-    "LearningFamily",
-    "LinearModel",
-    "LinearTransform",
-    "MatrixMap",
-    "Method",
-    "Metric",
-    "Mixture",
-    "Model",
-    "PluginWarning",
-    "PreparingRule",
-    "Result",
-    "Transform",
-    "TransformModel",
-    "Verdict",
-    "WeighingRule",
-    "Workers",
-    "fuse",
-    "hookimpl",
-    "load",
-    "read",
-    "register",
-    "score",
-    "source_map",
-    "write",
-]
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jrf' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"jrf.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jrf import filters
-from jrf.arrays import Flags, Floats, Pixels, Shape
+from jrf.arrays import Flags, Pixels, Shape
 from jrf.errors import InputError
 from jrf.geometry import PointMap
 from jrf.hookspecs import FusionRule, PreparingRule, WeighingRule
-from jrf.image import ALL_MISSING, LUMINANCE, Image
+from jrf.image import ALL_MISSING, LUMINANCE, Grid, Image
 from jrf.inputs import index_into, naming
 from jrf.resample import warp
 from jrf.threads import Workers
@@ -97,14 +97,14 @@ def arranged(
 
 
 def fuse_sources(
-    sources: Sequence[Source], shape: Shape, affine: Floats, rule: FusionRule, workers: Workers
+    sources: Sequence[Source], grid: Grid, rule: FusionRule, workers: Workers
 ) -> Image:
     """Fuse onto a grid."""
     if any(source.weight != 1 for source in sources):
         if not isinstance(rule, WeighingRule):
             raise InputError("This fusion rule takes no weights. Use the rule default or mean.")
         rule = rule.weighted([source.weight for source in sources])
-    eight_bit = all_eight_bit([source.image for source in sources])
+    shape, eight_bit = grid.shape, all_eight_bit([source.image for source in sources])
     fused, known, scales = _fuse_grey(sources, shape, rule, workers, stretch=not eight_bit)
     colours = [each for each in zip(sources, scales, strict=True) if each[0].image.rgb]
     if colours:
@@ -117,7 +117,14 @@ def fuse_sources(
     else:
         pixels, known = np.divide(fused, 255, out=fused), None
     axis = -1 if colours else None
-    return Image(pixels, affine=affine, channel_axis=axis, rgb=bool(colours), mask=known)
+    return Image(
+        pixels,
+        affine=grid.affine,
+        space=grid.space,
+        channel_axis=axis,
+        rgb=bool(colours),
+        mask=known,
+    )
 
 
 def _fuse_grey(

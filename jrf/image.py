@@ -1,8 +1,10 @@
 """Pixels, with their geometry, channels and missing values."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,6 +17,24 @@ LONGEST_AXIS = 2**24  # the kernels' coordinates are float32
 MOST_PIXELS = 2**30  # and their offsets int32
 ALL_MISSING = "All of its pixels are missing. Check its values, its mask and its alpha."
 LUMINANCE = (0.299, 0.587, 0.114)
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a file said besides its pixels and geometry. Only its own format can write it back."""
+
+    format: str
+    fields: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Where an image's pixels lie."""
+
+    shape: Shape
+    affine: Floats
+    space: str | None = None
+    name: str | None = None
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -35,6 +55,13 @@ class Image:
         Whether the channels on a given `channel_axis` are RGB or RGBA. An alpha of 0 is missing.
     mask
         True where the pixels are usable, in the spatial shape.
+    nodata
+        A value that marks a pixel as missing, if all of its channels have it.
+    space
+        What the world coordinates are: "RAS" millimetres, "µm" in array order, or a map's CRS with
+        x first. Images with different spaces cannot be registered to each other.
+    header
+        The metadata of the file that it came from.
     name
         What messages and output files call it.
     path
@@ -52,6 +79,9 @@ class Image:
     channel_axis: int | None
     rgb: bool
     mask: Flags | None
+    nodata: float | None
+    space: str | None
+    header: Header | None
     name: str | None
     path: Path | None
 
@@ -63,6 +93,9 @@ class Image:
         channel_axis: int | Literal["auto"] | None = "auto",
         rgb: bool = False,
         mask: ArrayLike | None = None,
+        nodata: float | None = None,
+        space: str | None = None,
+        header: Header | None = None,
         name: str | None = None,
         path: Path | None = None,
     ) -> None:
@@ -91,9 +124,10 @@ class Image:
             seen = np.asarray(~hidden.any(() if channel_axis is None else channel_axis))
             usable = seen if usable is None else usable & seen
         matrix = np.eye(len(shape) + 1) if affine is None else checked_affine(affine, len(shape))
-        values = (array, matrix, channel_axis, rgb, usable, name, path)
-        for field, value in zip(self.__dataclass_fields__, values, strict=True):
-            object.__setattr__(self, field, value)
+        nodata = None if nodata is None else float(nodata)
+        values = (array, matrix, channel_axis, rgb, usable, nodata, space, header, name, path)
+        for key, value in zip(self.__dataclass_fields__, values, strict=True):
+            object.__setattr__(self, key, value)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.pixels, dtype=dtype, copy=copy)
@@ -129,11 +163,23 @@ class Image:
 
     @property
     def usable(self) -> Flags | None:
-        """What the mask and alpha leave, or None if there is neither."""
-        if not self.rgb or self.n_channels == 3:
-            return self.mask
-        opaque: Flags = self.channels[3] > 0
-        return opaque if self.mask is None else opaque & self.mask
+        """What the mask, alpha and no-data value leave, or None if there are none."""
+        parts = [] if self.mask is None else [self.mask]
+        if self.rgb and self.n_channels == 4:
+            parts.append(self.channels[3] > 0)
+        if self.nodata is not None:
+            with np.errstate(over="ignore"):
+                parts.append((self.channels != self.nodata).any(0))
+        return reduce(np.logical_and, parts) if parts else None
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.shape, self.affine, self.space, self.name)
+
+    def changed(self, pixels: ArrayLike | None = None, **changes: Any) -> "Image":
+        """The image with other pixels, or with other values for some of its parameters."""
+        kept = {key: getattr(self, key) for key in self.__dataclass_fields__ if key != "pixels"}
+        return Image(self.pixels if pixels is None else pixels, **{**kept, "path": None, **changes})
 
     def grey(self, channel: int | None = None, *, offset: float = 0.0) -> Pixels:
         """One channel, or else the luminance or channel mean, less `offset`; NaN where missing.

@@ -9,7 +9,7 @@ from jrf import geometry
 from jrf.arrays import Floats
 from jrf.errors import InputError
 from jrf.hookspecs import TransformModel
-from jrf.image import Image, checked_affine
+from jrf.image import Grid, Image, checked_affine
 from jrf.inputs import label, naming, one_each
 from jrf.linear import motions_of
 
@@ -17,9 +17,9 @@ from jrf.linear import motions_of
 def as_poses(
     images: Sequence[Image], initial: Iterable[Any] | None, model: TransformModel
 ) -> list[Floats]:
-    """For each image, a matrix from common coordinates into its world. None is the identity."""
+    """For each image, a matrix from common coordinates into its world. None leaves it as it is."""
     ndim = images[0].ndim
-    poses: list[Floats] = [np.eye(ndim + 1)] * len(images)
+    poses = plain_poses([image.grid for image in images])
     marked: dict[int, Floats] = {}
     for index, start in enumerate(() if initial is None else one_each(initial, images, "initial")):
         if start is None:
@@ -36,6 +36,16 @@ def as_poses(
     if len(marked) == 1:
         raise InputError("initial has points for one image only. Give the same points in another.")
     return poses
+
+
+def plain_poses(grids: Sequence[Grid]) -> list[Floats]:
+    """The start without `initial`. An image without geometry lies on the first with some."""
+    identity = np.eye(len(grids[0].affine))
+    placed = next((grid.affine for grid in grids if grid.space), identity)
+    return [
+        np.linalg.inv(placed) if not grid.space and (grid.affine == identity).all() else identity
+        for grid in grids
+    ]
 
 
 def _numbers(given: Any) -> Floats:

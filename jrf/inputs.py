@@ -67,6 +67,18 @@ def as_group(
     return images
 
 
+def require_one_space(images: Sequence[Image]) -> None:
+    placed = [
+        (label(index, image), image.space) for index, image in enumerate(images) if image.space
+    ]
+    for name, space in placed:
+        if space != placed[0][1]:
+            raise InputError(
+                f"{name} has coordinates in {space[:60]}, but {placed[0][0]} has them in "
+                f"{placed[0][1][:60]}. Reproject one of them first."
+            )
+
+
 def require_one_grid(images: Sequence[Image], names: Sequence[str]) -> None:
     for image, name in zip(images, names, strict=True):
         if image.shape != images[0].shape:
@@ -91,14 +103,7 @@ def with_masks(images: Sequence[Image], masks: Iterable[ImageLike | None] | None
             keep = as_image(mask, subject).grey() > 0
             if keep.shape != image.shape:
                 raise InputError(f"{subject} has the shape {keep.shape}, not {image.shape}.")
-            masked[index] = Image(
-                image.pixels,
-                affine=image.affine,
-                channel_axis=image.channel_axis,
-                rgb=image.rgb,
-                mask=keep if image.mask is None else keep & image.mask,
-                name=image.name,
-            )
+            masked[index] = image.changed(mask=keep if image.mask is None else keep & image.mask)
     return masked
 
 

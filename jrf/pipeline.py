@@ -10,6 +10,7 @@ import numpy as np
 from jrf import hookspecs, inputs, registry
 from jrf.arrays import Pixels
 from jrf.errors import AlignmentWarning
+from jrf.frames import Frame
 from jrf.fusion import Source, arranged, fuse_sources, grey_levels
 from jrf.hookspecs import Family, FusionRule, Metric, TransformModel
 from jrf.image import Image
@@ -22,7 +23,7 @@ from jrf.presets import Method
 from jrf.registration.align import align
 from jrf.registration.models import Models, model_of
 from jrf.registration.verdict import judge
-from jrf.result import Grid, Result, Settings
+from jrf.result import Result, Settings
 from jrf.threads import Workers
 
 METRICS = ("qabf", "mi", "nmi", "ag", "mssim")
@@ -40,6 +41,7 @@ def register(
     masks: Iterable[ImageLike | None] | None = None,
     initial: Iterable[Any] | None = None,
     channel: int | None = None,
+    frame: Frame = "reference",
     seed: int = 0,
     threads: int | None = None,
     progress: Progress | None = None,
@@ -71,6 +73,9 @@ def register(
     channel
         The channel to register by, in images that have several. By default, the luminance of RGB
         and the mean of other channels.
+    frame
+        What the outputs cover, on the reference's lattice: "reference", the "common" area of the
+        images that did not fail, or their "union".
     seed
         Chooses the windows. The same seed gives the same bits.
     threads
@@ -85,13 +90,14 @@ def register(
     """
     report = progress or (lambda stage, done: None)
     chosen = Method.named(method)
-    settings = Settings(transform, chosen, mixture or chosen.mixture, fusion, channel, seed)
+    settings = Settings(transform, chosen, mixture or chosen.mixture, fusion, channel, seed, frame)
     family = registry.get(hookspecs.jrf_mixture_families, settings.mixture)
     registry.get(hookspecs.jrf_fusion_rules, fusion or "default")
     with Workers(threads) as workers:
         report("Reading", 0.0)
         group = inputs.as_group(images, workers)
         reference = inputs.index_into(reference, len(group), "reference")
+        inputs.require_one_space(group)
         models = Models.choose(transform, group)
         poses = as_poses(group, initial, model_of(models.fitted))
         pyramids = build_pyramids(inputs.with_masks(group, masks), chosen, channel, workers)
@@ -104,7 +110,7 @@ def register(
             name = inputs.label(index, group[index])
             warnings.warn(f"{name}: {verdict.status}. {verdict.reason}", AlignmentWarning, 2)
     return Result(
-        grids=tuple(Grid(image.shape, image.affine, image.name) for image in group),
+        grids=tuple(image.grid for image in group),
         from_frame=found.group.transforms,
         reference=reference,
         verdicts=tuple(verdicts),
@@ -143,7 +149,7 @@ def fuse(
         sources = [Source(image, inputs.label(index, image)) for index, image in enumerate(group)]
         inputs.require_one_grid(group, [source.label for source in sources])
         kept = arranged(sources, weights, polarity)
-        return fuse_sources(kept, group[0].shape, group[0].affine, chosen, workers)
+        return fuse_sources(kept, group[0].grid, chosen, workers)
 
 
 def score(
@@ -180,7 +186,7 @@ def source_map(
     with Workers(threads) as workers:
         levels, first = _levels(sources, fused, workers)
         origins = likest(levels[:-1], levels[-1], workers)
-    return Image(origins, affine=first.affine, channel_axis=None)
+    return Image(origins, affine=first.affine, space=first.space, channel_axis=None)
 
 
 def _levels(

@@ -6,10 +6,10 @@ from typing import Literal, get_args
 import numpy as np
 
 from jrf import filters, geometry, kernels
-from jrf.arrays import Array, Floats, Pixels, Shape
+from jrf.arrays import Array, Flags, Floats, Pixels, Shape
 from jrf.errors import InputError
 from jrf.geometry import PointMap
-from jrf.image import Image
+from jrf.image import Grid, Image
 from jrf.threads import Workers
 
 Interpolation = Literal["cubic", "linear", "nearest", "label"]
@@ -24,19 +24,19 @@ SPLINE_TAPS /= SPLINE_TAPS.sum()
 def resample(
     image: Image,
     to_index: PointMap,
-    shape: Shape,
-    affine: Floats,
+    grid: Grid,
     workers: Workers,
     interpolation: Interpolation = "cubic",
 ) -> Image:
     """The image on a grid, in its own type. `to_index` leads from that grid's indices to its own.
 
-    What falls outside the image or on a missing pixel is NaN, or else 0 and false in the mask.
+    What falls outside the image or on a missing pixel gets the no-data value. Without one it is
+    NaN, or else 0 and false in the mask.
     """
     if interpolation not in get_args(Interpolation):
         choices = ", ".join(get_args(Interpolation))
         raise InputError(f"There is no interpolation {interpolation!r}. Choose from {choices}.")
-    dtype = image.dtype.newbyteorder("=")
+    shape, dtype = grid.shape, image.dtype.newbyteorder("=")
     layout = list(shape)
     if image.channel_axis is not None:
         layout.insert(image.channel_axis, image.n_channels)
@@ -59,15 +59,29 @@ def resample(
                 known &= _store_rounded(values, offset, target)
             elif not direct:
                 np.add(values, offset, out=target, dtype=np.result_type(dtype, np.float32))
-    mask = None if dtype.kind == "f" or known.all() else known
-    return Image(
-        out.pixels,
-        affine=affine,
-        channel_axis=image.channel_axis,
-        rgb=image.rgb,
-        mask=mask,
-        name=image.name,
-    )
+    nodata = image.nodata
+    if nodata is not None and not _mark(out, known, nodata):
+        nodata = None
+    mask = None if dtype.kind == "f" or nodata is not None or known.all() else known
+    return image.changed(out.pixels, affine=grid.affine, space=grid.space, mask=mask, nodata=nodata)
+
+
+def _mark(image: Image, known: Flags, nodata: float) -> bool:
+    """Write the no-data value where pixels are missing, and nowhere else, if the type has it."""
+    if image.dtype.kind == "f":
+        if abs(nodata) > np.finfo(image.dtype.name).max:
+            return False
+        image.pixels[np.isnan(image.pixels)] = nodata
+        return True
+    if image.dtype.kind == "b" or nodata % 1 != 0:
+        return False
+    limits = np.iinfo(image.dtype.name)
+    if not limits.min <= nodata <= limits.max:
+        return False
+    chance = known & (image.channels == nodata).all(0)  # where a spline overshot onto it
+    image.channels[:, chance] = int(nodata) + (1 if nodata < limits.max else -1)
+    image.channels[:, ~known] = int(nodata)
+    return True
 
 
 def warp(

@@ -5,32 +5,27 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
+from pathlib import Path
+from typing import get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jrf import geometry, hookspecs, inputs, registry
-from jrf.arrays import Floats, Shape
+from jrf.arrays import Floats
 from jrf.errors import InputError
+from jrf.frames import Frame, grid_for
 from jrf.fusion import Source, arranged, fuse_sources
 from jrf.geometry import Chain, MatrixMap
 from jrf.hookspecs import Family, FusionRule, Transform, TransformModel
-from jrf.image import Image
+from jrf.image import Grid, Image
 from jrf.inputs import ImageLike
 from jrf.model import Continuation, Fields, Model
 from jrf.presets import Method
 from jrf.registration.verdict import Verdict
-from jrf.resample import Interpolation, resample
+from jrf.resample import Interpolation
+from jrf.route import Route
 from jrf.threads import Workers
-
-
-@dataclass(frozen=True, eq=False)
-class Grid:
-    """Where an image's pixels lie."""
-
-    shape: Shape
-    affine: Floats
-    name: str | None
 
 
 @dataclass(frozen=True)
@@ -43,8 +38,11 @@ class Settings:
     fusion: str | FusionRule | None
     channel: int | None
     seed: int
+    frame: Frame = "reference"
 
     def __post_init__(self) -> None:
+        if self.frame not in get_args(Frame):
+            raise InputError(f"frame is {self.frame!r}. Choose from {', '.join(get_args(Frame))}.")
         for name, value in (("seed", self.seed), ("channel", self.channel or 0)):
             if not isinstance(value, Integral) or value < 0:
                 raise InputError(f"{name} is {value!r}. Give a whole number from 0 up.")
@@ -88,14 +86,20 @@ class Result:
         return tuple(self._between(self.reference, index) for index in range(len(self.grids)))
 
     @cached_property
+    def grid(self) -> Grid:
+        """That of the outputs: the reference's, or a part or an extension of it."""
+        kept = [index for index, verdict in enumerate(self.verdicts) if verdict.status != "failed"]
+        return grid_for(self.settings.frame, [self.route(index, self.reference) for index in kept])
+
+    @cached_property
     def aligned(self) -> tuple[Image, ...]:
-        """Each image on the reference's grid, by cubic spline. Computed on first use."""
+        """Each image on the outputs' grid, by cubic spline. Computed on first use."""
         with Workers(self.threads) as workers:
             return tuple(workers.map(lambda i: self._aligned(i, workers), range(len(self.grids))))
 
     @cached_property
     def fused(self) -> Image:
-        """One image of all that did not fail, on the reference's grid. Computed on first use."""
+        """One image of all that did not fail, on the outputs' grid. Computed on first use."""
         if self.images is None:
             return self._read(None)
         if self.settings.fusion is None and self.fitted.formation is not None:
@@ -117,53 +121,71 @@ class Result:
         polarity: int | None = None,
     ) -> Image:
         """Like `fused`, with the options of `jrf.fuse`. The reference sets the polarity."""
-        chosen, grid = registry.get(hookspecs.jrf_fusion_rules, rule), self.grids[self.reference]
+        chosen = registry.get(hookspecs.jrf_fusion_rules, rule)
         sources = []
         for index, image in enumerate(self.images or self.aligned):
-            moved = self.images is not None and index != self.reference
-            to_index = self._index_map(self.reference, index) if moved else None
+            moved = self.images is not None and not self._is_in_place(index)
+            to_index = self.route(index).to_source if moved else None
             sources.append(Source(image, inputs.label(index, image), to_index))
         failed = [
             index for index, verdict in enumerate(self.verdicts) if verdict.status == "failed"
         ]
         kept = arranged(sources, weights, self.reference if polarity is None else polarity, failed)
         with Workers(self.threads) as workers:
-            return fuse_sources(kept, grid.shape, grid.affine, chosen, workers)
+            return fuse_sources(kept, self.grid, chosen, workers)
+
+    def route(self, source: int, target: int | None = None) -> Route:
+        """The way from one image's grid to another's, or by default to that of the outputs."""
+        source = inputs.index_into(source, len(self.grids), "source")
+        if target is None:
+            return Route(self.grids[source], self.grid, self.transforms[source])
+        target = inputs.index_into(target, len(self.grids), "target")
+        return Route(self.grids[source], self.grids[target], self._between(target, source))
 
     def map_points(self, points: ArrayLike, *, source: int, target: int | None = None) -> Floats:
-        """Where one image's indices (..., ndim) lie in another, by default the reference."""
-        indices, ndim = np.asarray(points, float), len(self.grids[0].shape)
-        if indices.shape[-1:] != (ndim,):
-            raise InputError(f"points has the shape {indices.shape}; it must be (n, {ndim}).")
-        source = inputs.index_into(source, len(self.grids), "source")
-        target = inputs.index_into(
-            self.reference if target is None else target, len(self.grids), "target"
-        )
-        moved = self._index_map(source, target)(indices.reshape(-1, ndim))
-        return np.ascontiguousarray(moved).reshape(indices.shape)
+        """Where one image's indices (..., ndim) lie in another, by default in the outputs."""
+        return self.route(source, target).map_points(points)
 
     def apply(
         self, image: ImageLike, *, source: int, interpolation: Interpolation = "cubic"
     ) -> Image:
-        """Move another image that lies on the grid of image `source` onto the reference's grid.
+        """Move another image, such as a label map, as image `source` was moved.
 
         `interpolation` is "cubic", "linear", "nearest" or "label". Labels are never blended.
         """
-        source = inputs.index_into(source, len(self.grids), "source")
-        moving = inputs.as_image(image, "image")
-        if moving.shape != self.grids[source].shape:
-            raise InputError(
-                f"The image has the shape {moving.shape}, but image {source} was registered with "
-                f"{self.grids[source].shape}. Check `source`."
-            )
-        with Workers(self.threads) as workers:
-            return self._moved(moving, source, workers, interpolation)
+        return self.route(source).apply(image, interpolation=interpolation, threads=self.threads)
 
-    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write ``aligned/``, ``fused.*`` and ``transforms.json``, which `jrf.load` reads."""
-        from jrf import storage  # which builds results, and so imports this module
+    def save(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        fuse: bool = True,
+        stack: bool | str = False,
+        header_only: bool = False,
+        export: bool = False,
+        report: bool = True,
+    ) -> None:
+        """Write the aligned images, their fusion and the transforms, which `jrf.load` reads.
 
-        storage.save(self, folder, overwrite=overwrite)
+        Parameters
+        ----------
+        stack
+            Whether the aligned images go into one file, or that file's name.
+        header_only
+            Whether to copy NIfTI or GeoTIFF files with a corrected affine, and not resample them.
+        export
+            Whether to write each linear transform for ITK, and as a plain matrix.
+        """
+        from jrf import folder as output  # which reads results, and so imports this module
+
+        contents = output.Contents(fuse, stack, header_only, export, report)
+        output.save(self, Path(folder), contents, overwrite=overwrite)
+
+    def _repr_html_(self) -> str:
+        from jrf import report
+
+        return report.summary(self)
 
     @cached_property
     def _estimate(self) -> tuple[Image, Fields]:
@@ -173,16 +195,15 @@ class Result:
         rule = Continuation(self.fitted, kept, self.settings.method, len(self.grids))
         return self.fuse(rule=rule), rule.fields[0]
 
+    def _is_in_place(self, index: int) -> bool:
+        return index == self.reference and self.settings.frame == "reference"
+
     def _aligned(self, index: int, workers: Workers) -> Image:
         if self.images is None:
             return self._read(index)
-        image = self.images[index]
-        return image if index == self.reference else self._moved(image, index, workers, "cubic")
-
-    def _moved(self, image: Image, source: int, workers: Workers, how: Interpolation) -> Image:
-        grid, to_index = self.grids[self.reference], self._index_map(self.reference, source)
-        how = "nearest" if source == self.reference and how in ("cubic", "linear") else how
-        return resample(image, to_index, grid.shape, grid.affine, workers, how)
+        if self._is_in_place(index):
+            return self.images[index]
+        return self.route(index).move(self.images[index], "cubic", workers)
 
     def _read(self, index: int | None) -> Image:
         if self.stored is None:
@@ -193,12 +214,3 @@ class Result:
         if source == target:
             return MatrixMap(np.eye(len(self.grids[0].affine)))
         return geometry.compose(geometry.invert(self.from_frame[source]), self.from_frame[target])
-
-    def _index_map(self, source: int, target: int) -> MatrixMap | Chain:
-        if source == target:
-            return self._between(source, target)
-        to_world, from_world = (
-            MatrixMap(self.grids[source].affine),
-            MatrixMap(self.grids[target].affine).inverse,
-        )
-        return geometry.compose(to_world, self._between(source, target), from_world)

@@ -1,12 +1,11 @@
-"""A result as a folder: ``aligned/``, ``fused.*`` and ``transforms.json``."""
+"""``transforms.json``: all of a result but its pixels."""
 
 import json
 import math
 import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,47 +13,16 @@ import numpy as np
 from jrf import hookspecs, io, registry
 from jrf.errors import InputError
 from jrf.formation import Formation
-from jrf.image import Image, checked_affine
+from jrf.image import Grid, Image, checked_affine
 from jrf.mixture import Mixture
 from jrf.model import Model
 from jrf.presets import Method
 from jrf.registration.verdict import Verdict
-from jrf.result import Grid, Result, Settings
-from jrf.threads import Workers
+from jrf.result import Result, Settings
 
 FORMAT = 1
 RECORD = "transforms.json"
 MIXTURE_ARRAYS = ("weights", "means", "scales", "dof")
-
-
-def check_folder(folder: Path, *, overwrite: bool) -> None:
-    """Refuse a folder that cannot take a result."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Name a folder for the output.")
-    if not overwrite and folder.is_dir() and any(folder.iterdir()):
-        raise InputError(f"{folder} is not empty. Choose another folder, or ask to overwrite it.")
-
-
-def save(result: Result, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """No file appears under its own name until all have been written."""
-    folder = Path(folder)
-    check_folder(folder, overwrite=overwrite)
-    images = [*result.aligned, result.fused]
-    names = [*_aligned_names(result.aligned), f"fused{io.suffix_for(result.fused)}"]
-    text = json.dumps(_record(result, images, names), indent=1, allow_nan=False)
-    sources = [image.path for image in result.images or () if image.path]
-    targets = [folder / name for name in (*names, RECORD)]
-    with io.staged(targets, protected=sources) as drafts, Workers(result.threads) as workers:
-
-        def write(index: int) -> None:
-            image = images[index]
-            if image.path and image.path.suffix == drafts[index].suffix and io.holds(image):
-                shutil.copyfile(image.path, drafts[index])  # the reference, with all its metadata
-            else:
-                io.encode(image, drafts[index])
-
-        workers.map(write, range(len(images)))
-        drafts[-1].write_text(text, encoding="utf-8")
 
 
 def load(path: str | os.PathLike[str]) -> Result:
@@ -74,20 +42,13 @@ def load(path: str | os.PathLike[str]) -> Result:
         raise InputError(f"{file} is damaged, or is not a jrf result ({error!r}).") from error
 
 
-def _aligned_names(images: Sequence[Image]) -> list[str]:
-    """Each input's own file name, with a number added where two would be the same."""
-    names: dict[str, str] = {}
-    for index, image in enumerate(images):
-        given = PurePath(PurePath(image.name or f"{index}").name or f"{index}")
-        known = given.suffix.lower() in io.SUFFIXES
-        stem, suffix = given.stem if known else given.name, io.suffix_for(image, given.suffix)
-        while (stem + suffix).casefold() in names:
-            stem += f"-{index}"
-        names[(stem + suffix).casefold()] = f"aligned/{stem}{suffix}"
-    return list(names.values())
+def layout_of(image: Image, file: str, frame: int | None = None) -> dict[str, Any]:
+    """Where an output is, and how its channels lie."""
+    return {"file": file, "frame": frame, "channel_axis": image.channel_axis, "rgb": image.rgb}
 
 
-def _record(result: Result, outputs: Sequence[Image], files: Sequence[str]) -> dict[str, Any]:
+def record_of(result: Result, layouts: Sequence[dict[str, Any] | None]) -> dict[str, Any]:
+    """The layouts are those of the aligned images and then the fused one; None if not written."""
     settings, model = result.settings, result.model
     transforms = [transform.to_dict() for transform in result.from_frame]
     name = settings.transform
@@ -96,10 +57,6 @@ def _record(result: Result, outputs: Sequence[Image], files: Sequence[str]) -> d
         if any(matrix is None for matrix in matrices):
             raise InputError("To be saved, a transform model must be a plugin's, given by name.")
         transforms = [{"matrix": np.asarray(matrix).tolist()} for matrix in matrices]
-    layouts = [
-        {"file": file, "channel_axis": image.channel_axis, "rgb": image.rgb}
-        for image, file in zip(outputs, files, strict=True)
-    ]
     return {
         "format": FORMAT,
         "reference": result.reference,
@@ -109,6 +66,7 @@ def _record(result: Result, outputs: Sequence[Image], files: Sequence[str]) -> d
             "mixture": _name(settings.mixture),
             "fusion": settings.fusion and _name(settings.fusion),
             "channel": None if settings.channel is None else int(settings.channel),
+            "frame": settings.frame,
             "seed": int(settings.seed),
         },
         "images": [
@@ -116,6 +74,7 @@ def _record(result: Result, outputs: Sequence[Image], files: Sequence[str]) -> d
                 "name": grid.name,
                 "shape": grid.shape,
                 "affine": grid.affine.tolist(),
+                "space": grid.space,
                 "transform": transform,
                 "verdict": {**asdict(verdict), "error": _finite(verdict.error)},
                 "aligned": layout,
@@ -139,7 +98,12 @@ def _result(record: dict[str, Any], folder: Path) -> Result:
     transforms = registry.get(hookspecs.jrf_transform_models, str(settings.transform))
     entries, fitted = record["images"], record["model"]
     grids = tuple(
-        Grid(tuple(map(int, e["shape"])), checked_affine(e["affine"], len(e["shape"])), e["name"])
+        Grid(
+            tuple(map(int, e["shape"])),
+            checked_affine(e["affine"], len(e["shape"])),
+            e["space"],
+            e["name"],
+        )
         for e in entries
     )
     reference = range(len(grids))[record["reference"]]
@@ -149,22 +113,24 @@ def _result(record: dict[str, Any], folder: Path) -> Result:
 
     def stored(index: int | None) -> Image:
         layout = record["fused"] if index is None else entries[index]["aligned"]
+        if layout is None:
+            raise InputError(f"No such image was saved in {folder}. Use `apply` on the originals.")
         file = folder / layout["file"]
         if not file.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"{folder / RECORD} names {layout['file']}, which is outside it.")
-        image = io.read(file)
+        image = io.read(file) if layout["frame"] is None else io.read_frames(file)[layout["frame"]]
         axis = layout["channel_axis"]
-        pixels = image.pixels if axis is None else np.moveaxis(image.channels, 0, axis)
-        return Image(
+        pixels = image.channels[0] if axis is None else np.moveaxis(image.channels, 0, axis)
+        return image.changed(
             pixels,
-            affine=grids[reference].affine,
+            affine=result.grid.affine,
+            space=result.grid.space,
             channel_axis=axis,
             rgb=layout["rgb"],
-            mask=image.mask,
             name=None if index is None else grids[index].name,
         )
 
-    return Result(
+    result = Result(
         grids=grids,
         from_frame=tuple(transforms.from_dict(entry["transform"]) for entry in entries),
         reference=reference,
@@ -178,6 +144,7 @@ def _result(record: dict[str, Any], folder: Path) -> Result:
         settings=settings,
         stored=stored,
     )
+    return result
 
 
 def _mixture_record(mixture: Mixture | None) -> dict[str, Any] | None:

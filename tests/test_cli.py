@@ -1,9 +1,13 @@
+import csv
+import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from typer.testing import CliRunner
 
 import jrf
@@ -49,7 +53,7 @@ def test_a_failed_image_gives_status_3_and_still_an_output(rng):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["register", "a.png"], "At least 2"),
+        (["register", "a.png"], "only one image"),
         (["register", "a.png", "absent.png"], "absent.png"),
         (["register", "a.png", "sub"], "sub"),
         (["register", "a.png", "c.tif", "--transform", "x"], "no transform model"),
@@ -96,3 +100,110 @@ def test_the_demo_runs_as_a_program():
     done = subprocess.run([sys.executable, "-m", "jrf", "demo"], capture_output=True, text=True)
     assert (done.returncode, done.stdout.count(" ok ")) == (0, 4)
     assert jrf.read("jrf-demo.png").rgb
+
+
+def test_json_and_quiet():
+    done = run("register", "a.png", "c.tif", "-o", "out", "--json", "--no-fuse")
+    assert [each["status"] for each in json.loads(done.stdout)["images"]] == ["ok", "ok"]
+    assert not list(Path("out").glob("fused*"))
+    assert run("register", "a.png", "c.tif", "-o", "other", "-q").output == ""
+
+
+def test_channel_nodata_and_mask(trial, rng):
+    bands = np.stack([rng.integers(1, 60_000, trial.images[1].shape), 1 + 900 * trial.images[1]])
+    bands[:, :40] = 0
+    jrf.write(jrf.Image(bands.astype("u2"), channel_axis=0), "bands.tif")
+    jrf.write(jrf.Image(np.uint8(np.indices(bands.shape[1:])[1] > 30)), "mask.png")
+    options = "--channel", "1", "--nodata", "0", "--mask", "mask.png"
+    assert run("register", "a.png", "bands.tif", "-o", "out", *options).exit_code == 0
+    result = jrf.load("out")
+    assert replace(trial, images=trial.images[:2]).apd(result.map_points) < 0.1
+    assert (result.aligned[1].nodata, result.aligned[1].usable[:15].any()) == (0, False)
+
+
+def test_stack_writes_the_bands_as_one_file():
+    assert (
+        run("register", "c.tif", "sub/a.png", "-o", "out", "--stack", "--frame", "common").exit_code
+        == 0
+    )
+    stack = tifffile.imread("out/aligned/stack.tif")
+    assert np.array_equal(stack, jrf.register(["c.tif", "sub/a.png"], frame="common").aligned)
+    assert np.array_equal(stack, jrf.load("out").aligned)
+
+
+@pytest.mark.parametrize("axes", ["TYX", "CYX", "ZYX", "TCYX"])
+def test_the_frames_of_one_file_come_back_as_one_file(scene, axes):
+    frames = np.array([scene[0][10 + n : 210 + n, 20 - 2 * n : 270 - 2 * n] for n in range(4)])
+    frames = np.stack([frames, frames / 2], 1) if axes == "TCYX" else frames
+    notes = {"axes": axes, "unit": "um"}
+    tifffile.imwrite("=movie.tif", frames, imagej=True, resolution=(2, 2), metadata=notes)
+    assert run("register", "=movie.tif", "-o", "out", "--no-fuse").exit_code == 0
+    with tifffile.TiffFile("out/aligned/=movie.tif") as tiff:
+        assert (tiff.series[0].axes, tiff.pages.first.resolution) == (axes, (2, 2))
+        assert np.nanmax(np.abs(tiff.asarray() - frames[0])) < 0.02
+    last = list(csv.DictReader(Path("out/motion.csv").read_text().splitlines()))[-1]
+    assert last["name"] == "'=movie.tif 3"
+    found = [float(last[key]) for key in ("shift_x", "shift_y", "rotation", "zoom")]
+    assert found == pytest.approx([6, -3, 0, 1], abs=0.02)
+
+
+def test_apply_moves_labels_and_chains_results():
+    run("register", "a.png", "c.tif", "-o", "first")
+    run("register", "sub/a.png", "a.png", "-o", "second", "--frame", "union")
+    labels = (jrf.read("c.tif").pixels > 30_000).astype(np.uint8) * 7
+    jrf.write(jrf.Image(labels), "labels.png")
+    chain = "-s", "c.tif", "--then", "second", "-s", "1", "--target", "0"
+    assert (
+        run(
+            "apply", "first", "labels.png", "-o", "l.png", *chain, "--interpolation", "label"
+        ).exit_code
+        == 0
+    )
+    direct = jrf.register(["sub/a.png", "c.tif"]).apply(labels, source=1, interpolation="label")
+    assert set(np.unique(jrf.read("l.png"))) == {0, 7}
+    assert (jrf.read("l.png").pixels == direct.pixels).mean() > 0.995
+
+
+@pytest.mark.parametrize(
+    ("text", "delimiter"),
+    [
+        ("name,x,y\ncell,30.5,40\n", ","),
+        ("\ufeffCells of slide 3;;\r\n;;\r\nName; Y ;X\r\ncell;40;30,5\r\n;;\r\n", ";"),
+        ('name\trow\tcolumn\n"a, b"\t40\t30.5', "\t"),
+    ],
+)
+def test_points_are_read_as_spreadsheets_save_them(text, delimiter):
+    run("register", "a.png", "c.tif", "-o", "out")
+    Path("p.csv").write_bytes(text.encode())
+    printed = run("points", "out", "p.csv", "-s", "c.tif").stdout
+    row = [cells for cells in csv.reader(printed.splitlines(), delimiter=delimiter) if any(cells)][
+        -1
+    ]
+    found = [float(cell.replace(",", ".")) for cell in row[1:]]
+    expected = jrf.load("out").map_points([40, 30.5], source=1)
+    assert found == pytest.approx(expected[::-1] if delimiter == "," else expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("1,2\n", "needs a heading"), ("x,y\n1,two\n", "row 2")]
+)
+def test_a_bad_table_is_explained(text, message):
+    run("register", "a.png", "c.tif", "-o", "out")
+    Path("p.csv").write_text(text)
+    done = run("points", "out", "p.csv", "-s", "1")
+    assert (done.exit_code, message in done.stderr) == (2, True)
+
+
+def test_an_interrupt_leaves_no_file(monkeypatch):
+    def interrupted(image, file):
+        file.write_bytes(b"half")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("jrf.io.encode", interrupted)
+    assert run("register", "a.png", "c.tif", "-o", "out").exit_code == 130
+    assert files(".") == NAMES
+
+
+def test_help_does_not_load_the_library():
+    code = "import sys, jrf.cli; print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

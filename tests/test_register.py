@@ -278,3 +278,18 @@ def test_hopeless_images_get_a_verdict_and_no_crash(shapes, kind):
     assert "ok" not in statuses(result)[1:]
     assert np.isfinite([transform.matrix for transform in result.transforms]).all()
     assert result.fused.shape == result.aligned[1].shape == shapes[0]
+
+
+def test_the_common_area_and_the_union(trial):
+    common, union = (
+        jrf.register(trial.images, transform="rigid", frame=f) for f in ("common", "union")
+    )
+    assert np.isfinite(common.aligned).all()
+    assert np.prod(common.fused.shape) > 0.85 * np.isfinite(union.aligned).all(0).sum()
+    kept = np.isfinite(union.aligned).sum((1, 2))
+    assert_allclose(kept, trial.images[0].size, rtol=0.005)
+    assert_array_equal(
+        union.aligned[0].pixels[np.isfinite(union.aligned[0])], trial.images[0].ravel()
+    )
+    corner = union.map_points([0, 0], source=0).round().astype(int)
+    assert union.aligned[0].pixels[tuple(corner)] == trial.images[0][0, 0]

@@ -64,4 +64,4 @@ def test_an_unknown_level_is_refused(monkeypatch):
 
 
 if __name__ == "__main__":
-    print(jrf.kernels.LEVEL, digest(2))
+    print(simd.chosen(), digest(2))

@@ -7,13 +7,16 @@ from scipy import ndimage
 
 import jrf
 from jrf.geometry import Chain, NewtonInverse, scaling
+from jrf.image import Grid
 from jrf.resample import resample
 from jrf.threads import SERIAL
 
 
 def moved(image, to_index, interpolation="cubic", shape=None):
     image = image if isinstance(image, jrf.Image) else jrf.Image(image)
-    return resample(image, to_index, shape or image.shape, image.affine, SERIAL, interpolation)
+    return resample(
+        image, to_index, Grid(shape or image.shape, image.affine), SERIAL, interpolation
+    )
 
 
 def shift(*offset):

@@ -1,61 +1,99 @@
 """What the commands share: progress, tables, errors and exit statuses."""
 
+import json
 import math
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.table import Table
-from rich.text import Text
 
-from jrf import AlignmentWarning, InputError, Result
+import jrf
+from jrf.errors import AlignmentWarning, InputError
 
 BAD_INPUT, NOT_OK = 2, 3
 COLOURS = {"ok": "green", "doubtful": "yellow", "failed": "red"}
 
 
 @contextmanager
-def working() -> Iterator[Callable[[str, float], None]]:
+def working(*, quiet: bool = False) -> Iterator[Callable[[str, float], None]]:
     """Show a progress bar on a terminal, and turn bad input into a message and exit status 2."""
-    console = Console(stderr=True)
-    columns = TextColumn("{task.description:<12}"), BarColumn(), TimeElapsedColumn()
-    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    task = bar.add_task("", total=1)
     try:
-        with bar, warnings.catch_warnings(action="ignore", category=AlignmentWarning):
-            yield lambda stage, done: bar.update(
-                task, description=stage, completed=done, refresh=True
-            )
-    except (InputError, OSError) as error:
-        typer.echo(f"Error: {printable(str(error))}", err=True)
+        with ExitStack() as stack:
+            stack.enter_context(warnings.catch_warnings(action="ignore", category=AlignmentWarning))
+            shown = sys.stderr.isatty() and not quiet
+            yield _progress_bar(stack) if shown else lambda stage, done: None
+    except (InputError, OSError, MemoryError) as error:
+        typer.echo(f"Error: {_printable(str(error) or 'There is not enough memory.')}", err=True)
         raise typer.Exit(BAD_INPUT) from None
 
 
-def printable(text: str) -> str:
-    """File names may hold control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+def say(text: str) -> None:
+    typer.echo(_printable(text))
 
 
-def show_verdicts(result: Result, extra: Mapping[str, Sequence[float]] | None = None) -> None:
+def warn(text: str) -> None:
+    typer.echo(f"Warning: {_printable(text)}", err=True)
+
+
+def show_json(outcome: object) -> None:
+    typer.echo(json.dumps(outcome, indent=1, allow_nan=False))
+
+
+def show_bytes(content: bytes) -> None:
+    typer.echo(content, nl=False)
+
+
+def verdict_records(result: "jrf.Result") -> list[dict[str, Any]]:
+    return [
+        {
+            "name": grid.name,
+            "status": v.status,
+            "error": v.error if math.isfinite(v.error) else None,
+            "reason": v.reason,
+        }
+        for grid, v in zip(result.grids, result.verdicts, strict=True)
+    ]
+
+
+def show_verdicts(result: "jrf.Result", extra: Mapping[str, Sequence[float]] | None = None) -> None:
     """Print a table, with more columns of pixels if they are given."""
-    extra = extra or {}
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    extra, console = extra or {}, Console(width=None if sys.stdout.isatty() else 250)
     table = Table(box=None, pad_edge=False)
     for heading in ("Image", "Verdict", *extra, "Stated error", "Reason"):
         table.add_column(heading, overflow="fold")
     for index, (grid, verdict) in enumerate(zip(result.grids, result.verdicts, strict=True)):
         figures = [*(column[index] for column in extra.values()), verdict.error]
         table.add_row(
-            Text(printable(grid.name or str(index))),
+            Text(_printable(grid.name or str(index))),
             Text(verdict.status, COLOURS[verdict.status]),
             *(f"{each:.2f} px" if math.isfinite(each) else "unknown" for each in figures),
             verdict.reason,
         )
-    Console().print(table)
+    console.print(table)
 
 
-def finish(result: Result) -> None:
+def finish(result: "jrf.Result") -> None:
     if any(verdict.status != "ok" for verdict in result.verdicts):
         raise typer.Exit(NOT_OK)
+
+
+def _progress_bar(stack: ExitStack) -> Callable[[str, float], None]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description:<12}"), BarColumn(), TimeElapsedColumn()
+    bar = stack.enter_context(Progress(*columns, console=Console(stderr=True), transient=True))
+    task = bar.add_task("", total=1)
+    return lambda stage, done: bar.update(task, description=stage, completed=done, refresh=True)
+
+
+def _printable(text: str) -> str:
+    """File names may hold control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -1,42 +1,43 @@
 """Image files. Each format's library is imported when it is first needed."""
 
+import importlib
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
+from jrf.arrays import Floats
 from jrf.errors import InputError
 from jrf.image import Image
+from jrf.io.staging import staged
 
-__all__ = ["read", "write"]
+__all__ = ["read", "read_frames", "staged", "write"]
 
-TIFF_SUFFIXES = (".tif", ".tiff")
+TIFF_SUFFIXES = (".tif", ".tiff", ".ome.tif", ".ome.tiff")
+NIFTI_SUFFIXES = (".nii", ".nii.gz")
 # The sizes, in bytes, of the unsigned integers that each picture format can hold.
 PICTURE_DEPTHS = {".png": (1, 2), ".jpg": (1,), ".jpeg": (1,), ".pgm": (1, 2), ".bmp": (1,)}
-SUFFIXES = (*TIFF_SUFFIXES, *PICTURE_DEPTHS)
+SUFFIXES = (*TIFF_SUFFIXES, *NIFTI_SUFFIXES, *PICTURE_DEPTHS, ".jp2")
+EXTRAS = {"nifti": "medical", "dicom": "medical", "geo": "geo"}
 
 
 def read(path: str | os.PathLike[str]) -> Image:
-    """Read a PNG, JPEG, PGM, BMP or TIFF file, upright and at its full depth."""
+    """Read a picture, a TIFF of any kind, JPEG 2000, NIfTI, or a folder with a DICOM series."""
+    with _reading(Path(path)) as module:
+        image: Image = module.read(Path(path))
+        return image
+
+
+def read_frames(path: str | os.PathLike[str]) -> list[Image]:
+    """The time points of a file, or else its bands, or else the planes of its one stack."""
     file = Path(path)
-    try:
-        with file.open("rb") as stream:
-            signature = stream.read(2)
-        if not signature:
-            raise InputError("The file is empty.")
-        if signature in (b"II", b"MM"):
-            from jrf.io import tiff
-
-            return tiff.read(file)
-        from jrf.io import pictures
-
-        return pictures.read(file)
-    except Exception as error:  # decoders raise all kinds on damaged files
-        reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-        raise InputError(f"Cannot read {file}: {reason or type(error).__name__}") from error
+    with _reading(file) as module:
+        frames = module.read_times(file) if hasattr(module, "read_times") else None
+        frames = frames or _split(module.read(file))
+    return [frame.changed(name=f"{file.name} {index}") for index, frame in enumerate(frames)]
 
 
 def write(image: Image, path: str | os.PathLike[str]) -> None:
@@ -46,61 +47,147 @@ def write(image: Image, path: str | os.PathLike[str]) -> None:
 
 
 def encode(image: Image, file: Path) -> None:
-    if suffix_for(image, file.suffix) != file.suffix:
+    suffix = suffix_of(file.name)
+    if suffix_for(image, suffix) != suffix:
         choices = ", ".join(each for each in SUFFIXES if suffix_for(image, each) == each)
         raise InputError(f"{file.name} cannot hold {image!r}. Its name must end in {choices}.")
-    if file.suffix.lower() in TIFF_SUFFIXES:
-        from jrf.io import tiff
-
-        tiff.write(image, file)
+    if suffix.lower() in NIFTI_SUFFIXES:
+        name = "nifti"
+    elif suffix.lower() in PICTURE_DEPTHS:
+        name = "pictures"
     else:
-        from jrf.io import pictures
+        name = "geo" if suffix.lower() == ".jp2" or _is_map(image) else "tiff"
+    _module(name).write(image, file)
 
-        pictures.write(image, file)
+
+def encode_frames(frames: Sequence[Image], file: Path) -> None:
+    """Write images of one grid as one file, as `read_frames` would find them."""
+    if frames[0].channel_axis is None:
+        encode(joined(frames), file)
+    else:
+        _module("tiff").write_times(frames, file)
 
 
-def suffix_for(image: Image, wanted: str = ".png") -> str:
-    """The wanted suffix if its format can hold the image, or else TIFF's."""
-    suffix = wanted.lower()
+def joined(frames: Sequence[Image]) -> Image:
+    """Images without channels as the bands of one, in a type that holds them all."""
+    if len({frame.channels.shape for frame in frames}) > 1:
+        raise InputError("Only images with the same number of channels can go into one file.")
+    first = frames[0]
+    if first.channel_axis is not None:
+        return first
+    nodata = first.nodata if all(frame.nodata == first.nodata for frame in frames) else None
+    pixels = np.stack([frame.pixels for frame in frames])
+    for band, frame in zip(pixels, frames, strict=True):
+        if nodata is None and frame.usable is not None:
+            band[~frame.usable] = np.nan if band.dtype.kind == "f" else 0
+    rgb = bool(first.header and first.header.fields.get("rgb")) and len(frames) == 3
+    return first.changed(pixels, channel_axis=0, rgb=rgb, mask=None, nodata=nodata)
+
+
+def copy_with_affine(image: Image, affine: Floats, file: Path) -> None:
+    """Copy the file that an image came from, with other geometry and the same pixels."""
+    if not image.path or not image.header or image.header.format not in ("nifti", "geo"):
+        raise InputError(f"{image.name} is not a NIfTI or GeoTIFF file, so it must be resampled.")
+    _module(image.header.format).copy_with_affine(image.path, affine, file)
+
+
+def suffix_of(name: str) -> str:
+    """The end of a name that says its format, in its own case; empty if there is none."""
+    known = [suffix for suffix in SUFFIXES if name.lower().endswith(suffix)]
+    return name[-max(map(len, known)) :] if known else ""
+
+
+def suffix_for(image: Image, wanted: str | None = None) -> str:
+    """The wanted suffix if its format can hold the image, or else one that can."""
+    if wanted is None:
+        wanted = "" if image.space else ".png"
+    suffix, kind, size = wanted.lower(), image.dtype.kind, image.dtype.itemsize
     most_channels = {".png": 4, ".bmp": 4, ".pgm": 1}.get(suffix, 3)
-    fits = (
+    fits = suffix in (*TIFF_SUFFIXES, *NIFTI_SUFFIXES) or (
         image.ndim == 2
-        and image.dtype.kind == "u"
-        and image.dtype.itemsize in PICTURE_DEPTHS.get(suffix, ())
-        and (image.channel_axis is None or (image.rgb and image.n_channels <= most_channels))
+        and kind in "ui"
+        and (
+            size <= 2
+            if suffix == ".jp2"
+            else kind == "u" and size in PICTURE_DEPTHS.get(suffix, ())
+        )
+        and (
+            suffix == ".jp2"
+            or image.channel_axis is None
+            or (image.rgb and image.n_channels <= most_channels)
+        )
     )
-    return wanted if fits or suffix in TIFF_SUFFIXES else ".tif"
+    return wanted if fits else ".nii.gz" if image.space == "RAS" else ".tif"
 
 
 def holds(image: Image) -> bool:
-    """Whether the file that an image came from still has its pixels."""
+    """Whether the file that an image came from has exactly its pixels, the right way up."""
+    if (
+        not image.path
+        or not image.path.is_file()
+        or (image.header and image.header.fields.get("turned"))
+    ):
+        return False
     with suppress(InputError):
-        return bool(image.path and np.array_equal(read(image.path), image, equal_nan=True))
+        return bool(np.array_equal(read(image.path), image, equal_nan=image.dtype.kind == "f"))
     return False
 
 
+def _is_map(image: Image) -> bool:
+    return image.space not in (None, "RAS", "µm")
+
+
+def _split(image: Image) -> list[Image]:
+    if image.channel_axis is not None:
+        header = image.header and type(image.header)(
+            image.header.format, {**image.header.fields, "rgb": image.rgb}
+        )
+        bands = image.channels[:3] if image.rgb else image.channels
+        mask = image.usable if image.rgb else image.mask
+        return [
+            image.changed(band, channel_axis=None, rgb=False, mask=mask, header=header)
+            for band in bands
+        ]
+    if image.ndim == 2 or image.space == "RAS":
+        raise InputError(
+            "It holds only one image. Name two or more files, or one with bands or frames."
+        )
+    return [image.changed(plane, affine=image.affine[1:, 1:], mask=None) for plane in image.pixels]
+
+
 @contextmanager
-def staged(targets: Sequence[Path], protected: Sequence[Path] = ()) -> Iterator[list[Path]]:
-    """Temporary files to write, which take the targets' places only if the block succeeds."""
-    if len({target.resolve() for target in targets}) < len(targets):
-        raise InputError("Two outputs have the same name.")
-    for target in targets:
-        if target.is_dir():
-            raise InputError(f"{target} is a folder, so no file can be written there.")
-        if target.exists() and any(each.exists() and target.samefile(each) for each in protected):
-            raise InputError(
-                f"{target} is an input, and is never written over. Choose another place."
-            )
-    parents = {target.parent.absolute() for target in targets}
-    home = Path(os.path.commonpath(parents))
-    while not home.exists():
-        home = home.parent
-    with tempfile.TemporaryDirectory(prefix=".jrf-", dir=home) as scratch:
-        drafts = [Path(scratch, str(index), target.name) for index, target in enumerate(targets)]
-        for draft in drafts:
-            draft.parent.mkdir()
-        yield drafts
-        for parent in parents:
-            parent.mkdir(parents=True, exist_ok=True)
-        for draft, target in zip(drafts, targets, strict=True):
-            draft.replace(target)
+def _reading(file: Path) -> Iterator[ModuleType]:
+    """The module for a file's content, with any failure turned into an error that names it."""
+    try:
+        yield _module(_format_of(file))
+    except Exception as error:  # decoders raise all kinds on damaged files
+        reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+        raise InputError(f"Cannot read {file}: {reason or type(error).__name__}") from error
+
+
+def _format_of(file: Path) -> str:
+    if file.is_dir():
+        return "dicom"
+    with file.open("rb") as stream:
+        start = stream.read(132)
+    if not start:
+        raise InputError("The file is empty.")
+    if start[:2] in (b"II", b"MM"):
+        return "geo" if _module("tiff").is_georeferenced(file) else "tiff"
+    if start[4:8] == b"jP  " or start[:4] == b"\xff\x4f\xff\x51":
+        return "geo"
+    if start[128:] == b"DICM":
+        return "dicom"
+    return "nifti" if suffix_of(file.name).lower() in NIFTI_SUFFIXES else "pictures"
+
+
+def _module(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(f"jrf.io.{name}")
+    except ModuleNotFoundError as error:
+        if name not in EXTRAS:
+            raise
+        raise InputError(
+            f"This format needs {error.name}. In jrf's source folder, run: "
+            f'pip install ".[{EXTRAS[name]}]"'
+        ) from error

@@ -1,17 +1,21 @@
 """PNG, JPEG, PGM and BMP."""
 
+import zlib
 from pathlib import Path
+from typing import Any
 
 import imagecodecs
 import numpy as np
 import PIL.Image
 from PIL import ExifTags
+from PIL.PngImagePlugin import putchunk
 
 from jrf.arrays import Array
 from jrf.errors import InputError
-from jrf.image import Image, check_shape
+from jrf.image import Header, Image, check_shape
 
 FORMATS = ("PNG", "JPEG", "PPM", "BMP")
+PNG_START = 33  # bytes of signature and header
 DIRECT_MODES = ("L", "RGB", "RGBA", "I;16", "F")
 
 
@@ -19,7 +23,7 @@ def read(file: Path) -> Image:
     try:
         picture = PIL.Image.open(file, formats=FORMATS)
     except PIL.UnidentifiedImageError:
-        raise InputError("It is not a PNG, JPEG, PGM, BMP or TIFF image.") from None
+        raise InputError("It is not an image in any format that jrf reads.") from None
     with picture:
         check_shape(picture.size[::-1], 1)
         if picture.format == "PNG":
@@ -33,19 +37,41 @@ def read(file: Path) -> Image:
             else:
                 direct = picture.mode in DIRECT_MODES
                 pixels = np.asarray(picture if direct else picture.convert("RGB"))
-    pixels, mask = upright(pixels, exif.get(ExifTags.Base.Orientation, 1)), None
+        fields: dict[str, Any] = {
+            key: picture.info[key] for key in ("icc_profile", "xmp", "dpi") if key in picture.info
+        }
+        if picture.mode == "CMYK":
+            fields.pop("icc_profile", None)
+    orientation, mask = exif.pop(ExifTags.Base.Orientation, 1), None
+    fields |= {"exif": exif.tobytes()} if exif else {}
+    if orientation != 1:
+        fields.pop("xmp", None)  # it may repeat the orientation
+    pixels = upright(pixels, orientation)
     if pixels.shape[2:] == (2,):
         pixels, mask = pixels[..., 0], pixels[..., 1] > 0
-    return Image(pixels, mask=mask, name=file.name, path=file)
+    header = Header("picture", {"notes": fields, "turned": orientation != 1})
+    return Image(pixels, mask=mask, header=header, name=file.name, path=file)
 
 
 def write(image: Image, file: Path) -> None:
     pixels = image.pixels if image.channel_axis is None else np.moveaxis(image.channels, 0, -1)
     pixels = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
-    if file.suffix.lower() == ".png":
-        file.write_bytes(imagecodecs.png_encode(pixels, level=1))
-    else:
-        PIL.Image.fromarray(pixels).save(file, quality=97, subsampling=0)
+    notes = (
+        image.header.fields["notes"] if image.header and image.header.format == "picture" else {}
+    )
+    if file.suffix.lower() != ".png":
+        PIL.Image.fromarray(pixels).save(file, quality=97, subsampling=0, **notes)
+        return
+    encoded = imagecodecs.png_encode(pixels, level=1)
+    with file.open("wb") as stream:
+        stream.write(encoded[:PNG_START])
+        if "icc_profile" in notes:
+            putchunk(stream, b"iCCP", b"ICC\0\0", zlib.compress(notes["icc_profile"]))
+        if "exif" in notes:
+            putchunk(stream, b"eXIf", notes["exif"].removeprefix(b"Exif\0\0"))
+        if "xmp" in notes:
+            putchunk(stream, b"iTXt", b"XML:com.adobe.xmp\0\0\0\0\0", notes["xmp"])
+        stream.write(encoded[PNG_START:])
 
 
 def upright(pixels: Array, orientation: int) -> Array:

@@ -1,74 +1,187 @@
-"""TIFF: pictures, bands and stacks."""
+"""TIFF, OME-TIFF and ImageJ stacks."""
 
+import logging
 import math
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
 from tifffile import PHOTOMETRIC
 
+from jrf import geometry
+from jrf.arrays import Array
 from jrf.errors import InputError
-from jrf.image import Image, check_shape
+from jrf.image import Header, Image, check_shape
+from jrf.io import tiff_metadata
 from jrf.io.pictures import upright
 
 GREATEST_COMPRESSION = 50_000  # a header that claims more pixels than this allows is damaged
+GEO_TAGS = (33922, 34264)
+GDAL_NODATA = 42113
+
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # our own errors say it
+
+
+def is_georeferenced(file: Path) -> bool:
+    with tifffile.TiffFile(file) as tiff:
+        return bool(tiff.pages) and any(code in tiff.pages.first.tags for code in GEO_TAGS)
 
 
 def read(file: Path) -> Image:
+    return _image(file, *_load(file))
+
+
+def read_times(file: Path) -> list[Image] | None:
+    """The time points or pages of a file that also has channels."""
+    with tifffile.TiffFile(file) as tiff:
+        axes = tiff.series[0].axes if tiff.series else ""
+    if not set(axes) & set("CS") or axes[0] in "CSY" or (axes[0] == "Z" and "C" in axes):
+        return None
+    pixels, axes, facts = _load(file)
+    return [_image(file, frame, axes[1:], facts) for frame in pixels]
+
+
+def write(image: Image, file: Path) -> None:
+    _store(*_laid_out(image), image, file)
+
+
+def write_times(frames: Sequence[Image], file: Path) -> None:
+    pixels = np.stack([_laid_out(frame)[0] for frame in frames])
+    _store(pixels, "T" + _laid_out(frames[0])[1], frames[0], file)
+
+
+def _load(file: Path) -> tuple[Array, str, dict[str, Any]]:
+    """The pixels as they look, their axes, and the rest."""
     with tifffile.TiffFile(file) as tiff:
         if not tiff.series:
             raise InputError("The TIFF file holds no image. It may have been cut short.")
         series = tiff.series[0]
-        page, axes = series.keyframe, series.axes
-        channels = [axis for axis, letter in enumerate(axes) if letter in "SC"]
-        if len(channels) > 1 or len(axes) - len(channels) > 3:
-            raise InputError(f"Its axes are {axes}. Save one picture or one volume in a file.")
-        axis = channels[0] if channels else None
-        size = math.prod(series.shape)
-        check_shape(tuple(n for i, n in enumerate(series.shape) if i != axis), size)
+        page, axes, size = series.keyframe, series.axes, tiff.filehandle.size
+        check_shape((page.imagelength, page.imagewidth), 1)
         ends = np.add(page.dataoffsets, page.databytecounts)
-        if ends.max() > tiff.filehandle.size or size > GREATEST_COMPRESSION * tiff.filehandle.size:
+        if ends.max() > size or math.prod(series.shape) > GREATEST_COMPRESSION * size:
             raise InputError("The file is shorter than its header says.")
-        pixels, mask = series.asarray(), None
-        rgb = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and axis is not None
-        if page.photometric == PHOTOMETRIC.PALETTE and axis is None and not tiff.is_imagej:
+        pixels, kind = series.asarray(), page.photometric
+        rgb = kind in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and "S" in axes
+        if kind == PHOTOMETRIC.PALETTE and "S" not in axes and not tiff.is_imagej:
             colours = np.asarray(page.colormap).T
             colours = colours >> 8 if colours.max() > 255 else colours
-            pixels, axis, rgb = colours.astype(np.uint8)[pixels], pixels.ndim, True
-        elif page.photometric == PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "bu":
-            pixels = (
-                ~pixels
-                if page.bitspersample in (1, 8, 16, 32)
-                else 2**page.bitspersample - 1 - pixels
-            )
-        elif axis is not None and pixels.shape[axis] == 2 and any(page.extrasamples):
-            pixels, mask, axis = pixels.take(0, axis), pixels.take(1, axis) > 0, None
-        nodata = page.tags.valueof("GDAL_NODATA")
-        if nodata is not None:
-            known = pixels != np.array(float(nodata)).astype(np.result_type(pixels, np.float32))
-            mask = known if axis is None else known.any(axis)
-        orientation = page.tags.valueof("Orientation", 1)
-    if axis is not None and rgb:
-        rgb = pixels.shape[axis] == 3 or (pixels.shape[axis] == 4 and any(page.extrasamples))
-    if orientation != 1:
-        plane = axes.index("Y"), axes.index("X")
+            pixels, axes, rgb = colours.astype(np.uint8)[pixels], axes + "S", True
+        elif kind == PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "bu":
+            pixels = pixels ^ pixels.dtype.type(2**page.bitspersample - 1)
+        orientation, plane = page.tags.valueof("Orientation", 1), (axes.index("Y"), axes.index("X"))
         pixels = np.moveaxis(
             upright(np.moveaxis(pixels, plane, (0, 1)), orientation), (0, 1), plane
         )
-        mask = mask if mask is None or mask.ndim > 2 else upright(mask, orientation)
-    return Image(pixels, channel_axis=axis, rgb=rgb, mask=mask, name=file.name, path=file)
+        nodata = page.tags.valueof(GDAL_NODATA)
+        dialect = "ome" if tiff.is_ome else "imagej" if tiff.is_imagej else "tiff"
+        fields = (
+            tiff_metadata.camera_tags(tiff, file)
+            if dialect == "tiff"
+            else {"notes": tiff_metadata.notes_of(tiff)}
+        )
+        fields |= {
+            "turned": orientation != 1,
+            "stack": next((a for a in "CT" if a in axes), axes[0]),
+        }
+        return (
+            pixels,
+            axes,
+            {
+                "rgb": rgb,
+                "alpha": any(page.extrasamples),
+                "nodata": None if nodata is None else float(nodata),
+                "spacing": tiff_metadata.spacing_of(tiff),
+                "header": Header(dialect, fields),
+            },
+        )
 
 
-def write(image: Image, file: Path) -> None:
-    axes, pixels = "ZYX"[-image.ndim :], image.pixels
-    if image.rgb or (image.channel_axis == image.ndim and image.n_channels > 1):
-        axes, pixels = axes + "S", np.moveaxis(image.channels, 0, -1)
-    elif image.channel_axis is not None:
-        axes, pixels = "C" + axes, image.channels
+def _image(file: Path, pixels: Array, axes: str, facts: dict[str, Any]) -> Image:
+    channels = [axis for axis, letter in enumerate(axes) if letter in "SCT"]
+    if len(channels) > 1 or len(axes) - len(channels) > 3:
+        raise InputError(
+            f"Its axes are {axes}. Register its time points alone, or save one of them."
+        )
+    axis, mask = channels[0] if channels else None, None
+    count = 1 if axis is None else pixels.shape[axis]
+    if axis is not None and count == 2 and facts["alpha"]:
+        pixels, mask, axis = pixels.take(0, axis), pixels.take(1, axis) > 0, None
+    spacing = facts["spacing"]
+    sizes = [
+        spacing.get(a if a in "YX" else "Z", spacing.get("X", 1)) for a in axes if a not in "SCT"
+    ]
+    return Image(
+        pixels,
+        affine=geometry.scaling(sizes),
+        channel_axis=axis,
+        rgb=facts["rgb"] and (count == 3 or (count == 4 and facts["alpha"])),
+        mask=mask,
+        nodata=facts["nodata"],
+        space="µm" if spacing else None,
+        header=facts["header"],
+        name=file.name,
+        path=file,
+    )
+
+
+def _laid_out(image: Image) -> tuple[Array, str]:
+    """The pixels and their axes. For a microscope's file, in ImageJ's order: TZCYXS."""
+    depth = "Z" * (image.ndim - 2)
+    if image.channel_axis is None:
+        return image.pixels, depth + "YX"
+    letter = image.header.fields.get("stack", "C") if image.header else "C"
+    microscope = image.header is not None and image.header.format in ("ome", "imagej")
+    if image.rgb or (image.channel_axis == image.ndim and image.n_channels > 1 and not microscope):
+        return np.moveaxis(image.channels, 0, -1), depth + "YXS"
+    if not microscope:
+        return image.channels, ("T" if letter == "T" else "C") + depth + "YX"
+    if letter == "T" or (letter == "Z" and not depth):
+        return image.channels, letter + depth + "YX"
+    return np.moveaxis(image.channels, 0, len(depth)), depth + "CYX"
+
+
+def _store(pixels: Array, axes: str, image: Image, file: Path) -> None:
+    header = image.header or Header("tiff")
+    sizes = geometry.spacings(image.affine)[::-1].tolist() if image.space == "µm" else []
+    options: dict[str, Any] = {"metadata": {"axes": axes}, "extratags": []}
+    directories: dict[int, Any] = {}
+    if header.format == "imagej" and pixels.dtype.name in ("uint8", "uint16", "int16", "float32"):
+        options["imagej"] = True
+        options["metadata"] |= header.fields["notes"]
+        if sizes:
+            options["resolution"] = 1 / sizes[0], 1 / sizes[1]
+            options["metadata"] |= {"unit": "um", "spacing": sizes[-1]}
+    elif header.format == "ome" or sizes or ".ome." in file.name.lower():
+        options["ome"] = True
+        notes = dict(header.fields["notes"]) if header.format == "ome" else {}
+        if len(notes.get("Channel", ())) != (pixels.shape[axes.index("C")] if "C" in axes else 1):
+            notes.pop("Channel", None)
+        options["metadata"] |= notes | {
+            f"PhysicalSize{a}": s for a, s in zip("XYZ", sizes, strict=False)
+        }
+    elif header.format == "tiff" and header.fields:
+        directories = header.fields["directories"] if pixels.nbytes < 2**31 else {}
+        options |= {
+            key: header.fields[key]
+            for key in ("byteorder", "software", "resolution", "resolutionunit")
+        }
+        options["extratags"] = header.fields["tags"] + tiff_metadata.placeholders(directories)
+        if axes in ("YX", "YXS") and not header.fields["description"].startswith(("{", "shape=")):
+            options |= {
+                "metadata": None,
+                "description": header.fields["description"].encode() or None,
+            }
+    if image.nodata is not None:
+        options["extratags"].append((GDAL_NODATA, "s", 0, f"{image.nodata:.17g}", True))
     tifffile.imwrite(
         file,
         pixels,
         photometric="rgb" if image.rgb else "minisblack",
         planarconfig="contig" if axes.endswith("S") else None,
-        metadata={"axes": axes},
+        **options,
     )
+    if directories:
+        tiff_metadata.append_directories(file, directories)

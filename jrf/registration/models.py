@@ -31,7 +31,9 @@ class Models:
     def choose(cls, wanted: Named, images: Sequence[Image]) -> Self:
         ndim = images[0].ndim
         if wanted == "auto":
-            physical = any((image.affine != np.eye(ndim + 1)).any() for image in images)
+            physical = any(
+                image.space or (image.affine != np.eye(ndim + 1)).any() for image in images
+            )
             if ndim == 2 or not physical:
                 return cls("affine", ("rigid", "affine"), "homography" if ndim == 2 else None, True)
             wanted = "rigid"  # a scanner knows the size of its voxels

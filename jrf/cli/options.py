@@ -1,0 +1,40 @@
+"""Options that several commands have."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from jrf.errors import InputError
+
+RULES = "default, sage, statistical, laplacian, mean, or a plugin's"
+
+Threads = Annotated[int | None, Option(help="By default, one for each core.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only errors.")]
+Json = Annotated[bool, Option("--json", help="Print the outcome as JSON.")]
+OutputFile = Annotated[Path, Option("--output", "-o", help="The file to write.")]
+
+
+def place(wanted: str, names: Sequence[str | Path | None], option: str) -> int:
+    """The index of a file in a list, from its path, its name or its place."""
+    for same in (
+        [Path(wanted) == name for name in names],
+        [Path(wanted).name == Path(n or "").name for n in names],
+    ):
+        if same.count(True) == 1:
+            return same.index(True)
+    if not wanted.isdecimal() or int(wanted) >= len(names):
+        listed = ", ".join(str(name) for name in names[:8])
+        raise InputError(f"{option} is {wanted}. Give one of {listed}, or its place from 0.")
+    return int(wanted)
+
+
+def check_new(file: Path, *, overwrite: bool, image: bool = True) -> None:
+    from jrf import io
+
+    if image and not io.suffix_of(file.name):
+        raise InputError(f"The name {file} must end in one of {', '.join(io.SUFFIXES)}.")
+    if file.exists() and not overwrite:
+        raise InputError(f"{file} exists. Choose another name, or pass --overwrite.")

@@ -1,0 +1,36 @@
+"""Writing files so that a failure leaves no half file, and no input is lost."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from jrf.errors import InputError
+
+
+@contextmanager
+def staged(targets: Sequence[Path], protected: Sequence[Path] = ()) -> Iterator[list[Path]]:
+    """Temporary files to write, which take the targets' places only if the block succeeds."""
+    if len({target.resolve() for target in targets}) < len(targets):
+        raise InputError("Two outputs have the same name.")
+    for target in targets:
+        if target.is_dir():
+            raise InputError(f"{target} is a folder, so no file can be written there.")
+        if target.exists() and any(each.exists() and target.samefile(each) for each in protected):
+            raise InputError(
+                f"{target} is an input, and is never written over. Choose another place."
+            )
+    parents = {target.parent.absolute() for target in targets}
+    home = Path(os.path.commonpath(parents))
+    while not home.exists():
+        home = home.parent
+    with tempfile.TemporaryDirectory(prefix=".jrf-", dir=home) as scratch:
+        drafts = [Path(scratch, str(index), target.name) for index, target in enumerate(targets)]
+        for draft in drafts:
+            draft.parent.mkdir()
+        yield drafts
+        for parent in parents:
+            parent.mkdir(parents=True, exist_ok=True)
+        for draft, target in zip(drafts, targets, strict=True):
+            draft.replace(target)

@@ -1,0 +1,68 @@
+"""Small pictures of images on the outputs' grid."""
+
+import base64
+import io
+
+import numpy as np
+import PIL.Image
+
+from jrf import filters, geometry
+from jrf.arrays import Array, Floats, Pixels
+from jrf.fusion import grey_levels
+from jrf.geometry import MatrixMap, PointMap
+from jrf.image import Grid, Image
+from jrf.resample import sample
+from jrf.threads import SERIAL
+
+LONGEST_SIDE = {2: 900, 3: 360}
+
+
+class Views:
+    """The planes that a report shows: a picture, or three through the middle of a volume."""
+
+    def __init__(self, grid: Grid) -> None:
+        ndim, sizes = len(grid.shape), geometry.spacings(grid.affine)
+        lengths = sizes * grid.shape
+        pixel = lengths.max() / LONGEST_SIDE[ndim]
+        self.steps = (max(pixel, sizes.min() / 2) if ndim == 2 else pixel) / sizes
+        counts = np.maximum(np.rint(grid.shape / self.steps), 1).astype(int)
+        self.planes: list[tuple[Floats, tuple[int, ...]]] = []
+        for across in range(3) if ndim == 3 else [None]:
+            shape, start = counts.copy(), (self.steps - 1) / 2
+            if across is not None:
+                shape[across], start[across] = 1, grid.shape[across] // 2
+            self.planes.append((geometry.scaling(self.steps, start), tuple(shape)))
+        self.upright = grid.space == "RAS"  # such files have x first, and y upward
+
+    def of(self, image: Image, *maps: PointMap) -> list[list[str]]:
+        """For each map from the grid's indices to the image's, its planes as data URLs."""
+        levels = grey_levels(image, stretch=True)[0]
+        return [[_url(plane) for plane in self._cut(levels, each)] for each in maps]
+
+    def of_fusion(self, fused: Image) -> list[str]:
+        identity, white = MatrixMap(np.eye(fused.ndim + 1)), 1 if fused.dtype == np.uint8 else 255
+        channels = [self._cut(fused.grey(c) * white, identity) for c in range(fused.n_channels)]
+        return [
+            _url(np.dstack(each) if fused.rgb else each[0]) for each in zip(*channels, strict=True)
+        ]
+
+    def _cut(self, levels: Pixels, to_index: PointMap) -> list[Pixels]:
+        zoom = geometry.pixel_size(geometry.linearise(to_index, levels.shape))
+        shrink = 1.0
+        while self.steps.min() * zoom * shrink > 1.9 and min(levels.shape) > 3:
+            levels, shrink = filters.reduce(levels, least_known=0.5), shrink / 2
+        smaller, planes = MatrixMap(geometry.scaling([shrink] * levels.ndim)), []
+        for to_grid, shape in self.planes:
+            out = np.empty(shape, np.float32)
+            sample(levels, geometry.compose(MatrixMap(to_grid), to_index, smaller), out, SERIAL)
+            flat = out if out.ndim == 2 else out.squeeze(shape.index(1))
+            planes.append(flat.T[::-1] if self.upright else flat)
+        return planes
+
+
+def _url(levels: Array) -> str:
+    buffer = io.BytesIO()
+    PIL.Image.fromarray(np.fmax(levels, 0).clip(0, 255).astype(np.uint8)).save(
+        buffer, "JPEG", quality=85
+    )
+    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -1,0 +1,110 @@
+"""The way from one grid to another: for images, for points, and for other programs."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jrf import geometry, inputs
+from jrf.arrays import Floats
+from jrf.errors import InputError
+from jrf.geometry import Chain, MatrixMap
+from jrf.image import Grid, Image
+from jrf.inputs import ImageLike
+from jrf.resample import Interpolation, resample
+from jrf.threads import Workers
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """Moves images and points from a source grid to a target grid.
+
+    `transform` leads the other way, from the target's world coordinates into the source's.
+    """
+
+    source: Grid
+    target: Grid
+    transform: MatrixMap | Chain
+
+    @property
+    def to_source(self) -> MatrixMap | Chain:
+        """From the target's indices to the source's."""
+        to_index = MatrixMap(self.source.affine).inverse
+        return geometry.compose(MatrixMap(self.target.affine), self.transform, to_index)
+
+    def then(self, other: "Route") -> "Route":
+        """This route and then another that starts where it ends, so an image is resampled once."""
+        middle = np.eye(len(self.target.affine))
+        if not (self.target.space and self.target.space == other.source.space):
+            if self.target.shape != other.source.shape:
+                raise InputError(
+                    f"The first result ends on a grid of {self.target.shape}, but the next starts "
+                    f"on one of {other.source.shape}. Check which image of it is the source."
+                )
+            middle = self.target.affine @ np.linalg.inv(other.source.affine)
+        back = geometry.compose(other.transform, MatrixMap(middle), self.transform)
+        return Route(self.source, other.target, back)
+
+    def map_points(self, points: ArrayLike) -> Floats:
+        """Where the source's indices (..., ndim) lie in the target."""
+        indices, ndim = np.asarray(points, float), len(self.source.shape)
+        if indices.shape[-1:] != (ndim,):
+            raise InputError(f"points has the shape {indices.shape}; it must be (n, {ndim}).")
+        moved = self.to_source.inverse(indices.reshape(-1, ndim))
+        return np.ascontiguousarray(moved).reshape(indices.shape)
+
+    def apply(
+        self,
+        image: ImageLike,
+        *,
+        interpolation: Interpolation = "cubic",
+        threads: int | None = None,
+    ) -> Image:
+        """Resample an image that lies on the source's grid, or elsewhere in the same space."""
+        moving, route = inputs.as_image(image, "image"), self
+        if (
+            moving.space
+            and moving.space == self.source.space
+            and moving.ndim == len(self.source.shape)
+        ):
+            route = replace(self, source=moving.grid)
+        elif moving.shape != self.source.shape:
+            raise InputError(
+                f"{moving.name or 'The image'} has the shape {moving.shape}, but the source was "
+                f"registered with {self.source.shape}. Check which image is the source."
+            )
+        with Workers(threads) as workers:
+            return route.move(moving, interpolation, workers)
+
+    def move(self, image: Image, interpolation: Interpolation, workers: Workers) -> Image:
+        """`apply` without its checks."""
+        to_source = self.to_source
+        if interpolation in ("cubic", "linear") and isinstance(to_source, MatrixMap):
+            whole = geometry.scaling([1] * image.ndim, to_source.matrix[:-1, -1].round())
+            if np.allclose(to_source.matrix, whole, 0, 1e-7):
+                to_source, interpolation = MatrixMap(whole), "nearest"  # the values stay exact
+        return resample(image, to_source, self.target, workers, interpolation)
+
+    def to_itk(self) -> str:
+        """The text of an ITK ``.tfm`` file, with the target as the fixed image.
+
+        It is in LPS millimetres for NIfTI and DICOM. Otherwise it is in pixels, with x first, for
+        images whose spacing is 1.
+        """
+        medical = self.source.space == self.target.space == "RAS"
+        mapping, ndim = self.transform if medical else self.to_source, len(self.source.shape)
+        if not isinstance(mapping, MatrixMap) or not geometry.is_affine(mapping.matrix):
+            raise InputError("Only an affine or simpler transform can be written for ITK.")
+        change = (
+            geometry.scaling([-1, -1, 1][:ndim])
+            if medical
+            else np.eye(ndim + 1)[[*range(ndim)[::-1], -1]]
+        )
+        matrix = change @ mapping.matrix @ change
+        parameters = [*matrix[:-1, :-1].ravel().tolist(), *matrix[:-1, -1].tolist()]
+        return (
+            "#Insight Transform File V1.0\n#Transform 0\n"
+            f"Transform: AffineTransform_double_{ndim}_{ndim}\n"
+            f"Parameters: {' '.join(map(repr, parameters))}\n"
+            f"FixedParameters:{' 0' * ndim}\n"
+        )
