@@ -1,9 +1,37 @@
 # The one resampler. Each strip of points goes through a coordinate, a fetch and a blend pass,
 # because only the fetch cannot be vectorised.
 
+from libc.math cimport rint, rintf
+from libc.stdint cimport int8_t, int16_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+
 cdef enum:
     RUN = 16 * LANES  # points in a strip
     SPLINE_MARGIN = 2
+    ROWS_AHEAD = 5
+
+
+ctypedef fused pixel_t:  # what is read as it is stored
+    float
+    uint8_t
+    int16_t
+    uint16_t
+
+
+ctypedef fused short_t:
+    uint8_t
+    int16_t
+    uint16_t
+
+
+ctypedef fused whole_t:
+    int8_t
+    uint8_t
+    int16_t
+    uint16_t
+    int32_t
+    uint32_t
+    int64_t
+    uint64_t
 
 
 cdef struct Grid:
@@ -11,6 +39,7 @@ cdef struct Grid:
     Py_ssize_t first_axis  # 1 for a plane
     int32_t shape[3]
     int32_t stride[3]
+    Py_ssize_t ahead  # from a pixel to one that a later row will read, or 0
 
 
 cdef int _describe(Grid *grid, const float *data, const Py_ssize_t *shape) except -1:
@@ -18,7 +47,7 @@ cdef int _describe(Grid *grid, const float *data, const Py_ssize_t *shape) excep
     _require(shape[0] >= 1 and shape[1] >= 2 and shape[2] >= 2, "image, one too thin to sample")
     _require(shape[0] * shape[1] * shape[2] < 2147483648, "image, one of 2^31 pixels or more")
     _require(max(shape[0], shape[1], shape[2]) <= 16777216, "image, one over 2^24 pixels long")
-    grid.data = data
+    grid.data, grid.ahead = data, 0
     grid.first_axis = shape[0] == 1
     for axis in range(3):
         grid.shape[axis] = shape[axis]
@@ -49,20 +78,30 @@ cdef inline void _locate(
             offsets[i] += (whole - before) * stride
 
 
+cdef inline void _fetch_ahead(
+    const Grid *grid, const pixel_t *plane, const int32_t *offsets, Py_ssize_t n
+) noexcept nogil:
+    """A turned row cuts across the source's rows, which the processor does not foresee."""
+    cdef Py_ssize_t i
+    if grid.ahead:
+        for i in range(n // 8):
+            __builtin_prefetch(plane + offsets[8 * i] + grid.ahead)
+
+
 cdef inline void _bilinear(
-    const float *plane, Py_ssize_t stride, const int32_t *offsets, const float *fractions,
+    const pixel_t *plane, Py_ssize_t stride, const int32_t *offsets, const float *fractions,
     Py_ssize_t n, float *out,
 ) noexcept nogil:
-    cdef float upper[2 * RUN]
-    cdef float lower[2 * RUN]
+    cdef pixel_t upper[2 * RUN]
+    cdef pixel_t lower[2 * RUN]
     cdef float top, bottom
     cdef volatile int32_t *scalar = <int32_t *>offsets  # or gcc emulates a slow gather
-    cdef const float *corner
+    cdef const pixel_t *corner
     cdef Py_ssize_t i
     for i in range(n):
         corner = plane + scalar[i]
-        memcpy(upper + 2 * i, corner, 2 * sizeof(float))
-        memcpy(lower + 2 * i, corner + stride, 2 * sizeof(float))
+        memcpy(upper + 2 * i, corner, 2 * sizeof(pixel_t))
+        memcpy(lower + 2 * i, corner + stride, 2 * sizeof(pixel_t))
     for i in range(n):
         top = upper[2 * i] + fractions[2 * RUN + i] * (upper[2 * i + 1] - upper[2 * i])
         bottom = lower[2 * i] + fractions[2 * RUN + i] * (lower[2 * i + 1] - lower[2 * i])
@@ -89,7 +128,7 @@ cdef inline void _locate_inside(
 
 
 cdef void _linear(
-    const Grid *grid, float *points, Py_ssize_t n, bint inside, float *out
+    const Grid *grid, const pixel_t *data, float *points, Py_ssize_t n, bint inside, float *out
 ) noexcept nogil:
     cdef int32_t offsets[RUN]
     cdef float behind[RUN]
@@ -98,9 +137,10 @@ cdef void _linear(
         _locate_inside(grid, points, n, offsets)
     else:
         _locate(grid, points, n, 0, 0, 1, offsets)
-    _bilinear(grid.data, grid.stride[1], offsets, points, n, out)
+    _fetch_ahead(grid, data, offsets, n)
+    _bilinear(data, grid.stride[1], offsets, points, n, out)
     if grid.first_axis == 0:
-        _bilinear(grid.data + grid.stride[0], grid.stride[1], offsets, points, n, behind)
+        _bilinear(data + grid.stride[0], grid.stride[1], offsets, points, n, behind)
         for i in range(n):
             out[i] += points[i] * (behind[i] - out[i])
 
@@ -138,6 +178,7 @@ cdef void _cubic(const Grid *grid, float *points, Py_ssize_t n, float *out) noex
     cdef float t, s
     cdef Py_ssize_t axis, i, k
     _locate(grid, points, n, SPLINE_MARGIN, 1, 2, offsets)
+    _fetch_ahead(grid, grid.data, offsets, n)
     for axis in range(grid.first_axis, 3):
         w = weights + axis * 4 * RUN
         for i in range(n):
@@ -163,7 +204,8 @@ ctypedef fused sample_t:
 
 
 cdef void _resample(
-    const Grid *grid, float *points, Py_ssize_t n, bint cubic, float margin, sample_t *out
+    const Grid *grid, const pixel_t *data, float *points, Py_ssize_t n, bint cubic, float margin,
+    sample_t *out,
 ) noexcept nogil:
     """Values, or the nearest pixel's offset. Beyond `margin` from the image: NaN, or -1."""
     cdef int32_t inside[RUN]
@@ -179,13 +221,74 @@ cdef void _resample(
         if cubic:
             _cubic(grid, points, n, out)
         else:
-            _linear(grid, points, n, False, out)
+            _linear(grid, data, points, n, False, out)
         for i in range(n):
             out[i] = out[i] if inside[i] else <float>NAN
     else:
         _locate(grid, points, n, 0.5, 0, 0, out)
         for i in range(n):
             out[i] = out[i] if inside[i] else -1
+
+
+cdef void _round(
+    const float *values, Py_ssize_t n, double offset, double low, double high, whole_t *out,
+    uint8_t *known,
+) noexcept nogil:
+    """Round and clip. What is missing becomes 0, and false in `known`."""
+    cdef Py_ssize_t i
+    cdef float near
+    cdef double wide
+    for i in range(n):
+        known[i] &= _finite(values[i])
+    if sizeof(whole_t) <= 2:
+        for i in range(n):
+            near = rintf(_clip(values[i], <float>low, <float>high))
+            out[i] = <whole_t><int32_t>(near if _finite(values[i]) else <float>0)
+    else:
+        for i in range(n):
+            wide = min(max(values[i] + offset, low), high)
+            out[i] = <whole_t>(rint(wide) if _finite(values[i]) else 0)
+
+
+cdef int _describe_warp(
+    Grid *grid, const void *data, const Py_ssize_t *shape, const double[:, ::1] matrix, bint cubic
+) except -1:
+    cdef Py_ssize_t axis, first
+    _describe(grid, <const float *>data, shape)
+    first = grid.first_axis
+    _require_shape(matrix.shape, (4 - first, 4 - first), "matrix")
+    _require(not cubic or min(shape[first], shape[1], shape[2]) > 4, "spline")
+    for axis in range(first, 3):
+        grid.ahead += grid.stride[axis] * <Py_ssize_t>rintf(
+            _clip(<float>(ROWS_AHEAD * matrix[axis - first, 1 - first]), -64, 64)
+        )
+    return 0
+
+
+cdef void _place_strip(
+    const double *matrix, Py_ssize_t first, Py_ssize_t z, Py_ssize_t y, Py_ssize_t x, Py_ssize_t n,
+    float *points,
+) noexcept nogil:
+    """Where the `n` pixels from (z, y, x) on lie in the source."""
+    cdef Py_ssize_t ndim = 3 - first, axis
+    cdef int32_t i
+    cdef float start, step
+    cdef float depths[RUN]
+    cdef float *line
+    cdef const double *row
+    cdef bint projective = False
+    for axis in range(ndim + 1):
+        projective |= matrix[ndim * (ndim + 1) + axis] != (axis == ndim)
+    for axis in range(ndim + projective):
+        line = &depths[0] if axis == ndim else points + (first + axis) * RUN
+        row = matrix + axis * (ndim + 1)
+        start = <float>((row[ndim] + row[ndim - 1] * x) + (row[ndim - 2] * y + row[0] * z))
+        step = <float>row[ndim - 1]
+        for i in range(<int32_t>_round_up(n)):
+            line[i] = start + step * i
+    for axis in range(first if projective else 3, 3):
+        for i in range(<int32_t>_round_up(n)):
+            points[axis * RUN + i] /= depths[i]
 
 
 def warp(
@@ -202,38 +305,67 @@ def warp(
     An integer `out` gets the flat index of the nearest pixel, and the pixels are not read.
     """
     cdef Grid grid
-    _describe(&grid, &source[0, 0, 0], source.shape)
-    cdef Py_ssize_t first = grid.first_axis, ndim = 3 - first
-    _require_shape(matrix.shape, (ndim + 1, ndim + 1), "matrix")
+    _describe_warp(&grid, &source[0, 0, 0], source.shape, matrix, cubic)
     _require_part(part, parts)
-    _require(not cubic or min(grid.shape[first], grid.shape[1], grid.shape[2]) > 4, "spline")
     cdef float points[3 * RUN]
-    cdef Py_ssize_t n_rows = out.shape[0] * out.shape[1], row, z, y, strip, x, axis, n
-    cdef int32_t i
-    cdef double origin
-    cdef float start, step
-    cdef float depths[RUN]
-    cdef float *line
-    cdef bint projective = False
-    for axis in range(ndim + 1):
-        projective |= matrix[ndim, axis] != (axis == ndim)
+    cdef Py_ssize_t n_rows = out.shape[0] * out.shape[1], row, z, y, strip, x, n
     with nogil:
         for row in range(n_rows * part // parts, n_rows * (part + 1) // parts):
             z, y = row // out.shape[1], row % out.shape[1]
             for strip in range((out.shape[2] + RUN - 1) // RUN):
                 x = strip * RUN
                 n = min(<Py_ssize_t>RUN, out.shape[2] - x)
-                for axis in range(ndim + projective):
-                    line = &depths[0] if axis == ndim else points + (first + axis) * RUN
-                    origin = matrix[axis, ndim] + matrix[axis, ndim - 1] * x
-                    origin += matrix[axis, ndim - 2] * y + matrix[axis, 0] * z
-                    start, step = <float>origin, <float>matrix[axis, ndim - 1]
-                    for i in range(<int32_t>_round_up(n)):
-                        line[i] = start + step * i
-                for axis in range(first if projective else 3, 3):
-                    for i in range(<int32_t>_round_up(n)):
-                        points[axis * RUN + i] /= depths[i]
-                _resample(&grid, points, n, cubic, margin, &out[z, y, x])
+                _place_strip(&matrix[0, 0], grid.first_axis, z, y, x, n, points)
+                _resample(&grid, grid.data, points, n, cubic, margin, &out[z, y, x])
+
+
+def warp_rounded(
+    const pixel_t[:, :, ::1] source not None,
+    const double[:, ::1] matrix not None,
+    bint cubic,
+    float margin,
+    double low,
+    double high,
+    short_t[:, :, ::1] out not None,
+    uint8_t[:, :, ::1] known not None,
+    Py_ssize_t part,
+    Py_ssize_t parts,
+):
+    """`warp` and `round_into` in one pass, without an image of floats between them."""
+    cdef Grid grid
+    _describe_warp(&grid, &source[0, 0, 0], source.shape, matrix, cubic)
+    _require(not cubic or sizeof(pixel_t) == sizeof(float), "spline")
+    _require_shape(known.shape, (out.shape[0], out.shape[1], out.shape[2]), "known")
+    _require_part(part, parts)
+    cdef float points[3 * RUN]
+    cdef float values[RUN]
+    cdef Py_ssize_t n_rows = out.shape[0] * out.shape[1], row, z, y, strip, x, n
+    with nogil:
+        for row in range(n_rows * part // parts, n_rows * (part + 1) // parts):
+            z, y = row // out.shape[1], row % out.shape[1]
+            for strip in range((out.shape[2] + RUN - 1) // RUN):
+                x = strip * RUN
+                n = min(<Py_ssize_t>RUN, out.shape[2] - x)
+                _place_strip(&matrix[0, 0], grid.first_axis, z, y, x, n, points)
+                _resample(&grid, &source[0, 0, 0], points, n, cubic, margin, &values[0])
+                _round(values, n, 0, low, high, &out[z, y, x], &known[z, y, x])
+
+
+def round_into(
+    const float[::1] values not None,
+    double offset,
+    double low,
+    double high,
+    whole_t[::1] out not None,
+    uint8_t[::1] known not None,
+):
+    """Store values as integers, and clear `known` where they are missing.
+
+    `offset` is added only for types of more than 16 bits, since floats hold the others exactly.
+    """
+    _require(values.shape[0] == out.shape[0] == known.shape[0], "out")
+    with nogil:
+        _round(&values[0], values.shape[0], offset, low, high, &out[0], &known[0])
 
 
 def interpolate(
@@ -256,4 +388,4 @@ def interpolate(
             n = min(<Py_ssize_t>RUN, out.shape[0] - start)
             for axis in range(first, 3):
                 memcpy(points + axis * RUN, &indices[axis - first, start], n * sizeof(float))
-            _resample(&grid, points, n, cubic, margin, &out[start])
+            _resample(&grid, grid.data, points, n, cubic, margin, &out[start])

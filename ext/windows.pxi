@@ -117,7 +117,10 @@ cdef void _sample_patch(
                     j, across = (first + axis) * RUN + (row * side + x) * LANES, x - reach
                     for l in range(LANES):
                         points[j + l] = line[l] + across * steps[axis][2][l]
-        _linear(&level.grid, points, rows * side * LANES, True, patch + start * side * LANES)
+        _linear(
+            &level.grid, level.grid.data, points, rows * side * LANES, True,
+            patch + start * side * LANES,
+        )
         start += rows
     _fill(line, 0)
     for j in range(n_rows * side):

@@ -26,6 +26,21 @@ def all_finite(values: Pixels) -> bool: ...
 def warp(
     source: Pixels, matrix: Floats, cubic: bool, margin: float, out: Array, part: int, parts: int
 ) -> None: ...
+def warp_rounded(
+    source: Array,
+    matrix: Floats,
+    cubic: bool,
+    margin: float,
+    low: float,
+    high: float,
+    out: Array,
+    known: Array,
+    part: int,
+    parts: int,
+) -> None: ...
+def round_into(
+    values: Pixels, offset: float, low: float, high: float, out: Array, known: Array
+) -> None: ...
 def interpolate(
     source: Pixels, indices: Pixels, cubic: bool, margin: float, out: Array
 ) -> None: ...

@@ -15,6 +15,7 @@ from jrf.threads import Workers
 Interpolation = Literal["cubic", "linear", "nearest", "label"]
 
 REACH = 0.5  # a pixel covers this much beyond its centre
+SHORT_TYPES = (np.uint8, np.int16, np.uint16)  # which a kernel reads and writes as they are
 POINTS_PER_TASK = 1 << 16
 # The inverse of the cubic B-spline's filter decays as (sqrt 3 - 2)^|k|, to 2e-6 at 10 pixels.
 SPLINE_TAPS = (3**0.5 - 2) ** np.abs(np.arange(-10, 11))
@@ -49,21 +50,45 @@ def resample(
         for source, target in zip(image.channels, out.channels, strict=True):
             target[...] = np.where(known, source.take(places), _blank(dtype))
     else:
-        direct = dtype == np.float32 and out.channels[0].flags.c_contiguous
+        cubic = interpolation == "cubic"
         for channel, target in enumerate(out.channels):
-            offset = image.pedestal(channel)
-            values = target if direct else np.empty(shape, np.float32)
-            grey = image.grey(channel, offset=offset)
-            warp(grey, to_index, values, workers, cubic=interpolation == "cubic")
-            if dtype.kind != "f":
-                known &= _store_rounded(values, offset, target)
-            elif not direct:
-                np.add(values, offset, out=target, dtype=np.result_type(dtype, np.float32))
+            plane = target if target.flags.c_contiguous else np.empty(shape, dtype)
+            _interpolate(image, channel, to_index, plane, known, workers, cubic=cubic)
+            if plane is not target:
+                target[...] = plane
     nodata = image.nodata
     if nodata is not None and not _mark(out, known, nodata):
         nodata = None
     mask = None if dtype.kind == "f" or nodata is not None or known.all() else known
     return image.changed(out.pixels, affine=grid.affine, space=grid.space, mask=mask, nodata=nodata)
+
+
+def _interpolate(
+    image: Image,
+    channel: int,
+    to_index: PointMap,
+    out: Array,
+    known: Flags,
+    workers: Workers,
+    *,
+    cubic: bool,
+) -> None:
+    """One channel into a plane of its own type. For integers, what is missing leaves `known`."""
+    flags = known.view(np.uint8)
+    if out.dtype in SHORT_TYPES and hasattr(to_index, "matrix") and image.usable is None:
+        pixels = np.ascontiguousarray(image.channels[channel], out.dtype)
+        source = filters.volume(_prefiltered(pixels, to_index, out.shape, workers, cubic))
+        how = (np.ascontiguousarray(to_index.matrix), cubic, REACH, *_limits(out))
+        outputs = (filters.volume(out), filters.volume(flags))
+        workers.share(kernels.warp_rounded, source, *how, *outputs, size=out.size)
+        return
+    offset = image.pedestal(channel)
+    values = out if out.dtype == np.float32 else np.empty(out.shape, np.float32)
+    warp(image.grey(channel, offset=offset), to_index, values, workers, cubic=cubic)
+    if out.dtype.kind != "f":
+        kernels.round_into(values.ravel(), offset, *_limits(out), out.ravel(), flags.ravel())
+    elif values is not out:
+        np.add(values, offset, out=out, dtype=np.result_type(out.dtype, np.float32))
 
 
 def _mark(image: Image, known: Flags, nodata: float) -> bool:
@@ -92,12 +117,7 @@ def warp(
     if not complete:
         source = pixels.copy()
         filters.inpaint(source, workers)
-    taps = _against_aliasing(to_index, out.shape)
-    if cubic:
-        taps = [np.convolve(each, SPLINE_TAPS) for each in taps]
-        source = filters.correlate(source, taps, workers, margin=kernels.SPLINE_MARGIN)
-    elif any(len(each) > 1 for each in taps):
-        source = filters.correlate(source, taps, workers)
+    source = _prefiltered(source, to_index, out.shape, workers, cubic)
     sample(source, to_index, out, workers, cubic=cubic)
     if not complete:
         places = np.empty(out.shape, np.int32)
@@ -130,6 +150,19 @@ def sample(
     workers.map(task, range(0, out.size, POINTS_PER_TASK))
 
 
+def _prefiltered(
+    pixels: Array, to_index: PointMap, shape: Shape, workers: Workers, cubic: bool
+) -> Array:
+    """What is interpolated: spline coefficients, smoothed pixels, or the pixels as they are."""
+    taps = _against_aliasing(to_index, shape)
+    if cubic:
+        taps = [np.convolve(each, SPLINE_TAPS) for each in taps]
+    elif all(len(each) == 1 for each in taps):
+        return pixels
+    margin = kernels.SPLINE_MARGIN if cubic else 0
+    return filters.correlate(pixels.astype(np.float32, copy=False), taps, workers, margin=margin)
+
+
 def _against_aliasing(to_index: PointMap, shape: Shape) -> list[Floats]:
     """For each axis, a Gaussian that widens a source pixel to a larger output pixel."""
     taps = []
@@ -141,15 +174,10 @@ def _against_aliasing(to_index: PointMap, shape: Shape) -> list[Floats]:
     return taps
 
 
-def _store_rounded(values: Pixels, offset: float, target: Array) -> Array:
-    """Round and clip into integers, with 0 for what is missing. Returns what is known."""
-    known, limits = np.isfinite(values), np.iinfo(target.dtype)
-    wide = values if target.itemsize <= 2 else values + np.float64(offset)
-    highest = limits.max if target.itemsize < 8 else np.nextafter(float(limits.max), 0)
-    np.rint(np.clip(wide, limits.min, highest, out=wide), out=wide)
-    wide[~known] = 0
-    target[...] = wide
-    return known
+def _limits(integers: Array) -> tuple[float, float]:
+    """The lowest and highest floats that the array's type holds."""
+    limits = np.iinfo(integers.dtype)
+    return limits.min, limits.max if integers.itemsize < 8 else np.nextafter(float(limits.max), 0)
 
 
 def _blank(dtype: np.dtype[np.generic]) -> Array:

@@ -50,6 +50,26 @@ def test_a_whole_pixel_shift_keeps_type_layout_and_values(rng, dtype, axis):
     assert np.isnan(found.grey()[-2:]).all()
 
 
+@given(st.sampled_from([(40, 300), (12, 30, 21)]), st.integers(0, 999), st.booleans())
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "u2", "i4"])
+@pytest.mark.parametrize(("interpolation", "order"), [("cubic", 3), ("linear", 1)])
+def test_integers_are_scipys_values_rounded(interpolation, order, dtype, shape, seed, as_function):
+    rng, limits = np.random.default_rng(seed), np.iinfo(dtype)
+    low, high = max(limits.min, -70000), min(limits.max, 70000)
+    image, matrix = rng.integers(low, high, shape).astype(dtype), np.eye(len(shape) + 1)
+    matrix[:-1] += rng.uniform(-0.1, 0.1, matrix[:-1].shape)
+    to_index = Chain((jrf.MatrixMap(matrix),)) if as_function else jrf.MatrixMap(matrix)
+    found = moved(image, to_index, interpolation)
+    points = to_index(np.indices(shape).reshape(len(shape), -1).T)
+    exact = ndimage.map_coordinates(image, points.T, float, order=order, mode="mirror")
+    depth = np.minimum(points, np.array(shape) - 1 - points).min(1)
+    gaps = found.pixels.ravel() - np.clip(exact, limits.min, limits.max)
+    assert np.abs(gaps[depth >= 0]).max() < 0.5 + 1e-4 * (high - low)
+    assert not found.pixels.ravel()[depth < -0.501].any()
+    assert np.isnan(found.grey().ravel()[depth < -0.501]).all()
+    assert np.isfinite(found.grey().ravel()[depth > -0.499]).all()
+
+
 def test_integers_are_clipped_and_do_not_wrap():
     step = np.zeros((20, 20), np.uint8)
     step[:, 10:] = 255
