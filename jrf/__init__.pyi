@@ -6,6 +6,7 @@ from jrf.hookspecs import Family as Family
 from jrf.hookspecs import FusionRule as FusionRule
 from jrf.hookspecs import LearningFamily as LearningFamily
 from jrf.hookspecs import Metric as Metric
+from jrf.hookspecs import Placement as Placement
 from jrf.hookspecs import PreparingRule as PreparingRule
 from jrf.hookspecs import Transform as Transform
 from jrf.hookspecs import TransformModel as TransformModel
@@ -27,5 +28,9 @@ from jrf.presets import Method as Method
 from jrf.registration.verdict import Verdict as Verdict
 from jrf.result import Result as Result
 from jrf.route import Route as Route
+from jrf.stitching.result import Mosaic as Mosaic
+from jrf.stitching.run import mosaic as mosaic
+from jrf.stitching.scan import Match as Match
+from jrf.stitching.scan import Scan as Scan
 from jrf.storage import load as load
 from jrf.threads import Workers as Workers

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jrf import filters, geometry, linear
-from jrf.arrays import Floats, Pixels, Shape
+from jrf.arrays import Array, Floats, Pixels, Shape
 from jrf.geometry import MatrixMap
 from jrf.resample import warp
 from jrf.threads import SERIAL
@@ -159,3 +159,40 @@ def displace(
         for image, m in zip(images, to_scene, strict=True)
     ]
     return Trial(moved, to_scene)
+
+
+def cut_tiles(
+    slide: ArrayLike,
+    grid: tuple[int, int],
+    tile: int = 512,
+    *,
+    overlap: float = 0.1,
+    jitter: float = 3,
+    degrees: float = 0,
+    noise: float = 0.02,
+    seed: int = 0,
+) -> tuple[list[Array], Floats, Floats]:
+    """A scan of a slide with values from 0 to 1: 16-bit tiles, stage positions and true positions.
+
+    The camera is skewed by 0.3° and vignettes by 30%, and gains vary by 10%. `jitter` is the
+    stage's error in pixels, and `degrees` the spread of the tiles' rotations. Past its edges
+    the slide is mirrored.
+    """
+    from scipy import ndimage
+
+    rng, scene = np.random.default_rng(seed), np.asarray(slide, np.float32)
+    stage = round(tile * (1 - overlap)) * np.indices(grid, float).reshape(2, -1).T
+    true = stage @ [[1, 0.005], [-0.005, 1]] + rng.normal(0, jitter, stage.shape)
+    true += 16 - true.min(0)
+    places = np.indices((tile, tile)) - (tile - 1) / 2
+    flat, tiles = 1 - 0.6 * np.square(places / tile).sum(0), []
+    spline = ndimage.spline_filter(scene, output=np.float32)
+    for position, angle in zip(true, np.radians(rng.normal(0, degrees, len(true))), strict=True):
+        turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+        start = position + (tile - 1) / 2 + turn @ places[:, 0, 0]
+        seen = ndimage.affine_transform(
+            spline, turn, start, flat.shape, mode="mirror", prefilter=False
+        )
+        light = seen * flat * rng.uniform(0.9, 1.1) + rng.normal(0.05, noise, flat.shape)
+        tiles.append((20_000 * light).clip(0, 65535).astype(np.uint16))
+    return tiles, stage, true

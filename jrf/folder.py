@@ -65,18 +65,23 @@ def save(
         from jrf import report
 
         writers = {
-            "report.html": lambda file: _text(report.page(result, fused=contents.fuse), file),
+            "report.html": lambda file: write_text(report.page(result, fused=contents.fuse), file),
             **writers,
         }
     record = json.dumps(storage.record_of(result, layouts), indent=1, allow_nan=False)
     writers |= {
-        "motion.csv": partial(_text, tables.motion(result)),
-        storage.RECORD: partial(_text, record),
+        "motion.csv": partial(write_text, tables.motion(result)),
+        storage.RECORD: partial(write_text, record),
     }
     sources = [*protected, *(image.path for image in result.images or () if image.path)]
+    write_all(folder, writers, sources, result.threads)
+
+
+def write_all(folder: Path, writers: Writers, sources: Sequence[Path], threads: int | None) -> None:
+    """Write every file or none, and none over a source."""
     with (
         io.staged([folder / name for name in writers], sources) as drafts,
-        Workers(result.threads) as workers,
+        Workers(threads) as workers,
     ):
         workers.map(lambda job: job[0](job[1]), zip(writers.values(), drafts, strict=True))
 
@@ -125,7 +130,7 @@ def _exported(result: Result) -> Writers:
             raise InputError("Only a linear transform can be exported.")
         writers[f"transforms/{index}.txt"] = partial(np.savetxt, X=mapping.matrix, fmt="%.17g")
         if geometry.is_affine(mapping.matrix):
-            writers[f"transforms/{index}.tfm"] = partial(_text, route.to_itk())
+            writers[f"transforms/{index}.tfm"] = partial(write_text, route.to_itk())
     return writers
 
 
@@ -149,5 +154,5 @@ def _write(image: Image, file: Path) -> None:
         io.encode(image, file)
 
 
-def _text(text: str, file: Path) -> None:
+def write_text(text: str, file: Path) -> None:
     file.write_text(text, encoding="utf-8", errors="replace", newline="")

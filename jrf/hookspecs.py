@@ -11,6 +11,7 @@ from typing import Any, Protocol, runtime_checkable
 import pluggy
 
 from jrf.arrays import Floats, Pixels, Shape
+from jrf.stitching.scan import Matches, Scan
 from jrf.threads import Workers
 
 hookspec = pluggy.HookspecMarker("jrf")
@@ -121,6 +122,14 @@ class Metric(Protocol):
         """Sources are (n_sources, *shape). All are on a scale of 0 to 255, with NaN missing."""
 
 
+@runtime_checkable
+class Placement(Protocol):
+    """A way to measure the offsets between a scan's tiles. jrf solves for their positions."""
+
+    def match(self, scan: Scan, workers: Workers) -> Matches:
+        """For each of ``scan.pairs``, its likely offsets as `jrf.Match`; none if it has none."""
+
+
 @hookspec
 def jrf_mixture_families() -> Mapping[str, Callable[..., Family]]:
     """Mixture families by name."""
@@ -142,4 +151,10 @@ def jrf_fusion_rules() -> Mapping[str, Callable[..., FusionRule]]:
 @hookspec
 def jrf_metrics() -> Mapping[str, Callable[..., Metric]]:
     """Quality metrics by name."""
+    raise NotImplementedError
+
+
+@hookspec
+def jrf_placements() -> Mapping[str, Callable[..., Placement]]:
+    """Tile placements by name."""
     raise NotImplementedError

@@ -181,6 +181,21 @@ class Image:
         kept = {key: getattr(self, key) for key in self.__dataclass_fields__ if key != "pixels"}
         return Image(self.pixels if pixels is None else pixels, **{**kept, "path": None, **changes})
 
+    def cropped(self, box: tuple[slice, ...]) -> "Image":
+        """A view of a part of the pixels, with any channels first. Its affine is not moved."""
+        mask = None if self.mask is None else self.mask[box]
+        if self.channel_axis is None:
+            return self.changed(self.pixels[box], mask=mask)
+        return self.changed(self.channels[(slice(None), *box)], channel_axis=0, mask=mask)
+
+    def blank(self, shape: Shape) -> "Image":
+        """Unset pixels of this type and these channels, in another spatial shape."""
+        layout = list(shape)
+        if self.channel_axis is not None:
+            layout.insert(self.channel_axis, self.n_channels)
+        pixels = np.empty(layout, self.dtype.newbyteorder("="))
+        return Image(pixels, channel_axis=self.channel_axis)
+
     def grey(self, channel: int | None = None, *, offset: float = 0.0) -> Pixels:
         """One channel, or else the luminance or channel mean, less `offset`; NaN where missing.
 

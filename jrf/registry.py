@@ -21,6 +21,7 @@ KINDS: dict[Hook[Any], tuple[str, type]] = {
     hookspecs.jrf_transform_models: ("transform model", hookspecs.TransformModel),
     hookspecs.jrf_fusion_rules: ("fusion rule", hookspecs.FusionRule),
     hookspecs.jrf_metrics: ("metric", hookspecs.Metric),
+    hookspecs.jrf_placements: ("placement", hookspecs.Placement),
 }
 
 

@@ -37,11 +37,8 @@ def resample(
     if interpolation not in get_args(Interpolation):
         choices = ", ".join(get_args(Interpolation))
         raise InputError(f"There is no interpolation {interpolation!r}. Choose from {choices}.")
-    shape, dtype = grid.shape, image.dtype.newbyteorder("=")
-    layout = list(shape)
-    if image.channel_axis is not None:
-        layout.insert(image.channel_axis, image.n_channels)
-    out = Image(np.empty(layout, dtype), channel_axis=image.channel_axis)
+    out = image.blank(grid.shape)
+    shape, dtype = out.shape, out.dtype
     known, usable = np.ones(shape, bool), image.usable
     if interpolation in ("nearest", "label") or dtype.kind == "b":
         places = np.empty(shape, np.int32)
@@ -56,11 +53,27 @@ def resample(
             _interpolate(image, channel, to_index, plane, known, workers, cubic=cubic)
             if plane is not target:
                 target[...] = plane
-    nodata = image.nodata
+    return assembled(image, out, known, affine=grid.affine, space=grid.space)
+
+
+def assembled(source: Image, out: Image, known: Flags, **changes: object) -> Image:
+    """New pixels with a source's metadata, and what is missing marked as their type allows."""
+    nodata = source.nodata
     if nodata is not None and not _mark(out, known, nodata):
         nodata = None
-    mask = None if dtype.kind == "f" or nodata is not None or known.all() else known
-    return image.changed(out.pixels, affine=grid.affine, space=grid.space, mask=mask, nodata=nodata)
+    mask = None if out.dtype.kind == "f" or nodata is not None or known.all() else known
+    return source.changed(out.pixels, mask=mask, nodata=nodata, **changes)
+
+
+def store(values: Pixels, offset: float, out: Array, known: Flags) -> None:
+    """Working values into a contiguous plane. For integers, what is missing leaves `known`."""
+    if out.dtype.kind == "b":
+        np.greater(values, 0.5, out=out)
+    elif out.dtype.kind != "f":
+        flags = known.view(np.uint8).ravel()
+        kernels.round_into(values.ravel(), offset, *_limits(out), out.ravel(), flags)
+    elif values is not out:
+        np.add(values, offset, out=out, dtype=np.result_type(out.dtype, np.float32))
 
 
 def _interpolate(
@@ -74,21 +87,17 @@ def _interpolate(
     cubic: bool,
 ) -> None:
     """One channel into a plane of its own type. For integers, what is missing leaves `known`."""
-    flags = known.view(np.uint8)
     if out.dtype in SHORT_TYPES and hasattr(to_index, "matrix") and image.usable is None:
         pixels = np.ascontiguousarray(image.channels[channel], out.dtype)
         source = filters.volume(_prefiltered(pixels, to_index, out.shape, workers, cubic))
         how = (np.ascontiguousarray(to_index.matrix), cubic, REACH, *_limits(out))
-        outputs = (filters.volume(out), filters.volume(flags))
+        outputs = (filters.volume(out), filters.volume(known.view(np.uint8)))
         workers.share(kernels.warp_rounded, source, *how, *outputs, size=out.size)
         return
     offset = image.pedestal(channel)
     values = out if out.dtype == np.float32 else np.empty(out.shape, np.float32)
     warp(image.grey(channel, offset=offset), to_index, values, workers, cubic=cubic)
-    if out.dtype.kind != "f":
-        kernels.round_into(values.ravel(), offset, *_limits(out), out.ravel(), flags.ravel())
-    elif values is not out:
-        np.add(values, offset, out=out, dtype=np.result_type(out.dtype, np.float32))
+    store(values, offset, out, known)
 
 
 def _mark(image: Image, known: Flags, nodata: float) -> bool:

@@ -20,31 +20,72 @@ DELIMITERS = ",;\t|"
 
 
 @dataclass(frozen=True)
-class _Table:
+class Table:
+    """A CSV file that has columns of coordinates."""
+
     rows: list[list[str]]
     delimiter: str
     heading: int  # the row that names the columns
     columns: list[int]  # of the coordinates, in array order
 
+    @classmethod
+    def find(cls, text: str, grid: Grid, file: Path) -> "Table":
+        ndim = len(grid.shape)
+        namings = [
+            ["xyz"[axis] for axis in _xyz(grid)],
+            ["plane", "row", "column"][-ndim:],
+            list("ijk"[:ndim]),
+        ]
+        for delimiter in DELIMITERS:
+            try:
+                rows = list(
+                    csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+                )
+            except csv.Error as error:
+                raise InputError(f"{file} is not a CSV file: {error}") from error
+            for heading, row in enumerate(rows[:50]):
+                names = [
+                    {"col": "column"}.get(name, name) for name in (c.strip().lower() for c in row)
+                ]
+                for wanted in namings:
+                    if all(names.count(name) == 1 for name in wanted):
+                        return cls(rows, delimiter, heading, [names.index(name) for name in wanted])
+        choices = "; or ".join(", ".join(sorted(each) if "x" in each else each) for each in namings)
+        raise InputError(
+            f"{file} needs a heading with the columns {choices}. Save it as CSV in UTF-8."
+        )
+
+    @property
+    def lines(self) -> list[int]:
+        """The rows below the heading that are not empty."""
+        below = range(self.heading + 1, len(self.rows))
+        return [n for n in below if any(map(str.strip, self.rows[n]))]
+
+    @property
+    def decimal_comma(self) -> bool:
+        return self.delimiter != "," and any(
+            "," in c for row in self.cells(self.columns) for c in row
+        )
+
+    def cells(self, columns: list[int]) -> list[list[str]]:
+        return [[(self.rows[n][c : c + 1] or [""])[0].strip() for c in columns] for n in self.lines]
+
+    def numbers(self, columns: list[int], file: Path) -> Floats:
+        comma, rows = self.decimal_comma, zip(self.lines, self.cells(columns), strict=True)
+        values = [[number(cell, comma, line, file) for cell in row] for line, row in rows]
+        return np.reshape(values, (-1, len(columns)))
+
 
 def move_points(file: Path, route: Route) -> bytes:
     """A CSV file with its coordinates moved along a route. All else in it stays as it is."""
     text = file.read_text(encoding="utf-8-sig", errors="surrogateescape")
-    table = _find_columns(text, route.source, file)
-    lines = [
-        n for n in range(table.heading + 1, len(table.rows)) if any(map(str.strip, table.rows[n]))
-    ]
-    cells = [[(table.rows[n][c : c + 1] or [""])[0].strip() for c in table.columns] for n in lines]
-    comma = table.delimiter != "," and any("," in cell for row in cells for cell in row)
-    points = [
-        [_number(cell, comma, n, file) for cell in row] for n, row in zip(lines, cells, strict=True)
-    ]
-    moved = route.map_points(np.reshape(points, (-1, len(table.columns))))
-    columns = _find_columns(text, route.target, file).columns
-    for line, point in zip(lines, moved.tolist(), strict=True):
+    table = Table.find(text, route.source, file)
+    moved, comma = route.map_points(table.numbers(table.columns, file)), table.decimal_comma
+    columns = Table.find(text, route.target, file).columns
+    for line, point in zip(table.lines, moved.tolist(), strict=True):
         for column, value in zip(columns, point, strict=True):
             table.rows[line][column] = f"{value:.4f}".replace(".", "," if comma else ".")
-    return _written(table.rows, table.delimiter).encode("utf-8", "surrogateescape")
+    return written(table.rows, table.delimiter).encode("utf-8", "surrogateescape")
 
 
 def motion(result: Result) -> str:
@@ -80,12 +121,12 @@ def motion(result: Result) -> str:
         rows.append(
             [
                 str(index),
-                _as_text(grid.name or ""),
+                as_text(grid.name or ""),
                 verdict.status,
                 *(f"{x:.6g}" for x in np.round(figures, 6) + 0.0),
             ]
         )
-    return _written(rows, ",")
+    return written(rows, ",")
 
 
 def _degrees(linear: Floats) -> list[float]:
@@ -104,36 +145,10 @@ def _xyz(grid: Grid) -> list[int]:
     return list(range(len(grid.shape)))[:: 1 if grid.space == "RAS" else -1]
 
 
-def _find_columns(text: str, grid: Grid, file: Path) -> _Table:
-    ndim = len(grid.shape)
-    namings = [
-        ["xyz"[axis] for axis in _xyz(grid)],
-        ["plane", "row", "column"][-ndim:],
-        list("ijk"[:ndim]),
-    ]
-    for delimiter in DELIMITERS:
-        try:
-            rows = list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True))
-        except csv.Error as error:
-            raise InputError(f"{file} is not a CSV file: {error}") from error
-        for heading, row in enumerate(rows[:50]):
-            names = [{"col": "column"}.get(name, name) for name in (c.strip().lower() for c in row)]
-            for wanted in namings:
-                if all(names.count(name) == 1 for name in wanted):
-                    return _Table(rows, delimiter, heading, [names.index(name) for name in wanted])
-    choices = "; or ".join(", ".join(sorted(each) if "x" in each else each) for each in namings)
-    raise InputError(f"{file} needs a heading with the columns {choices}. Save it as CSV in UTF-8.")
-
-
-def _number(cell: str, comma: bool, line: int, file: Path) -> float:
+def number(cell: str, comma: bool, line: int, file: Path) -> float:
     try:
-        value = float(
-            "no"
-            if comma and "." in cell
-            else cell.replace(",", ".")
-            if comma
-            else cell.replace("−", "-")
-        )
+        plain = cell.replace(".", "?").replace(",", ".") if comma else cell
+        value = float(plain.replace("−", "-"))
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
@@ -143,12 +158,12 @@ def _number(cell: str, comma: bool, line: int, file: Path) -> float:
     return value
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """So that a spreadsheet does not run it as a formula."""
     return "'" + cell if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
-def _written(rows: list[list[str]], delimiter: str) -> str:
+def written(rows: list[list[str]], delimiter: str) -> str:
     out = io.StringIO()
     csv.writer(out, delimiter=delimiter).writerows(rows)
     return out.getvalue()

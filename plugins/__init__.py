@@ -10,6 +10,7 @@ from jrf.sage import Sage
 from .families import Gaussian, StudentT
 from .fusion import DefaultRule, Laplacian, Mean
 from .metrics import AverageGradient, EdgePreservation, MutualInformation, StructuralSimilarity
+from .placements import Correlation, Features, Nominal
 
 
 @jrf.hookimpl
@@ -49,4 +50,14 @@ def jrf_metrics() -> Mapping[str, Callable[..., jrf.Metric]]:
         "nmi": partial(MutualInformation, normalised=True),
         "ag": AverageGradient,
         "mssim": StructuralSimilarity,
+    }
+
+
+@jrf.hookimpl
+def jrf_placements() -> Mapping[str, Callable[..., jrf.Placement]]:
+    return {
+        "correlation": Correlation,
+        "harris": partial(Features, sift=False),
+        "sift": partial(Features, sift=True),
+        "nominal": Nominal,
     }

@@ -4,18 +4,19 @@ import typer
 
 from jrf.cli.demo import demo
 from jrf.cli.fuse import fuse, score
+from jrf.cli.mosaic import mosaic
 from jrf.cli.move import apply, points
 from jrf.cli.register import register
 
 app = typer.Typer(
-    help="Align images of one scene from different sensors, and fuse them into one.",
+    help="Align images of one scene from different sensors, fuse them, and stitch tiles.",
     epilog="Start with: jrf demo",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, register, apply, points, fuse, score):
+for command in (demo, register, apply, points, fuse, score, mosaic):
     app.command()(command)
 
 

@@ -40,6 +40,16 @@ def read_frames(path: str | os.PathLike[str]) -> list[Image]:
     return [frame.changed(name=f"{file.name} {index}") for index, frame in enumerate(frames)]
 
 
+def read_series(path: str | os.PathLike[str]) -> list[Image]:
+    """All images of a TIFF file, such as the tiles in one OME-TIFF."""
+    file = Path(path)
+    with _reading(file) as module:
+        images: list[Image] = module.read_series(file) if hasattr(module, "read_series") else []
+        if len(images) < 2:
+            raise InputError("It holds only one image. Name two or more files.")
+    return [x.changed(name=f"{file.name} {index}", path=file) for index, x in enumerate(images)]
+
+
 def write(image: Image, path: str | os.PathLike[str]) -> None:
     """Write in the format that the suffix names. A failure leaves no half file."""
     with staged([Path(path)]) as (draft,):

@@ -30,16 +30,22 @@ def is_georeferenced(file: Path) -> bool:
 
 
 def read(file: Path) -> Image:
-    return _image(file, *_load(file))
+    with tifffile.TiffFile(file) as tiff:
+        return _image(file, *_load(file, tiff))
+
+
+def read_series(file: Path) -> list[Image]:
+    with tifffile.TiffFile(file) as tiff:
+        return [_image(file, *_load(file, tiff, index)) for index in range(len(tiff.series))]
 
 
 def read_times(file: Path) -> list[Image] | None:
     """The time points or pages of a file that also has channels."""
     with tifffile.TiffFile(file) as tiff:
         axes = tiff.series[0].axes if tiff.series else ""
-    if not set(axes) & set("CS") or axes[0] in "CSY" or (axes[0] == "Z" and "C" in axes):
-        return None
-    pixels, axes, facts = _load(file)
+        if not set(axes) & set("CS") or axes[0] in "CSY" or (axes[0] == "Z" and "C" in axes):
+            return None
+        pixels, axes, facts = _load(file, tiff)
     return [_image(file, frame, axes[1:], facts) for frame in pixels]
 
 
@@ -52,51 +58,51 @@ def write_times(frames: Sequence[Image], file: Path) -> None:
     _store(pixels, "T" + _laid_out(frames[0])[1], frames[0], file)
 
 
-def _load(file: Path) -> tuple[Array, str, dict[str, Any]]:
+def _load(file: Path, tiff: tifffile.TiffFile, index: int = 0) -> tuple[Array, str, dict[str, Any]]:
     """The pixels as they look, their axes, and the rest."""
-    with tifffile.TiffFile(file) as tiff:
-        if not tiff.series:
-            raise InputError("The TIFF file holds no image. It may have been cut short.")
-        series = tiff.series[0]
-        page, axes, size = series.keyframe, series.axes, tiff.filehandle.size
-        check_shape((page.imagelength, page.imagewidth), 1)
-        ends = np.add(page.dataoffsets, page.databytecounts)
-        if ends.max() > size or math.prod(series.shape) > GREATEST_COMPRESSION * size:
-            raise InputError("The file is shorter than its header says.")
-        pixels, kind = series.asarray(), page.photometric
-        rgb = kind in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and "S" in axes
-        if kind == PHOTOMETRIC.PALETTE and "S" not in axes and not tiff.is_imagej:
-            colours = np.asarray(page.colormap).T
-            colours = colours >> 8 if colours.max() > 255 else colours
-            pixels, axes, rgb = colours.astype(np.uint8)[pixels], axes + "S", True
-        elif kind == PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "bu":
-            pixels = pixels ^ pixels.dtype.type(2**page.bitspersample - 1)
-        orientation, plane = page.tags.valueof("Orientation", 1), (axes.index("Y"), axes.index("X"))
-        pixels = np.moveaxis(
-            upright(np.moveaxis(pixels, plane, (0, 1)), orientation), (0, 1), plane
-        )
-        nodata = page.tags.valueof(GDAL_NODATA)
-        dialect = "ome" if tiff.is_ome else "imagej" if tiff.is_imagej else "tiff"
-        fields = (
-            tiff_metadata.camera_tags(tiff, file)
-            if dialect == "tiff"
-            else {"notes": tiff_metadata.notes_of(tiff)}
-        )
-        fields |= {
-            "turned": orientation != 1,
-            "stack": next((a for a in "CT" if a in axes), axes[0]),
+    if not tiff.series:
+        raise InputError("The TIFF file holds no image. It may have been cut short.")
+    series = tiff.series[index]
+    page, axes, size = series.keyframe, series.axes, tiff.filehandle.size
+    check_shape((page.imagelength, page.imagewidth), 1)
+    ends = np.add(page.dataoffsets, page.databytecounts)
+    if ends.max() > size or math.prod(series.shape) > GREATEST_COMPRESSION * size:
+        raise InputError("The file is shorter than its header says.")
+    pixels, kind = series.asarray(), page.photometric
+    rgb = kind in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and "S" in axes
+    if kind == PHOTOMETRIC.PALETTE and "S" not in axes and not tiff.is_imagej:
+        colours = np.asarray(page.colormap).T
+        colours = colours >> 8 if colours.max() > 255 else colours
+        pixels, axes, rgb = colours.astype(np.uint8)[pixels], axes + "S", True
+    elif kind == PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "bu":
+        pixels = pixels ^ pixels.dtype.type(2**page.bitspersample - 1)
+    orientation, plane = page.tags.valueof("Orientation", 1), (axes.index("Y"), axes.index("X"))
+    pixels = np.moveaxis(upright(np.moveaxis(pixels, plane, (0, 1)), orientation), (0, 1), plane)
+    nodata = page.tags.valueof(GDAL_NODATA)
+    dialect = "ome" if tiff.is_ome else "imagej" if tiff.is_imagej else "tiff"
+    fields = (
+        tiff_metadata.camera_tags(tiff, file)
+        if dialect == "tiff"
+        else {
+            "notes": tiff_metadata.notes_of(tiff, index),
+            "stage": tiff_metadata.stage_of(tiff, index),
         }
-        return (
-            pixels,
-            axes,
-            {
-                "rgb": rgb,
-                "alpha": any(page.extrasamples),
-                "nodata": None if nodata is None else float(nodata),
-                "spacing": tiff_metadata.spacing_of(tiff),
-                "header": Header(dialect, fields),
-            },
-        )
+    )
+    fields |= {
+        "turned": orientation != 1,
+        "stack": next((a for a in "CT" if a in axes), axes[0]),
+    }
+    return (
+        pixels,
+        axes,
+        {
+            "rgb": rgb,
+            "alpha": any(page.extrasamples),
+            "nodata": None if nodata is None else float(nodata),
+            "spacing": tiff_metadata.spacing_of(tiff, index),
+            "header": Header(dialect, fields),
+        },
+    )
 
 
 def _image(file: Path, pixels: Array, axes: str, facts: dict[str, Any]) -> Image:

@@ -1,6 +1,7 @@
 """What a TIFF says besides its pixels: spacing, and a camera's tags."""
 
 import struct
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +28,10 @@ FIRST_PRIVATE = 33432
 DROPPED = (33550, 33922, 34264, 34735, 34736, 34737, 42113, 50838, 50839, *DIRECTORIES)
 
 
-def spacing_of(tiff: tifffile.TiffFile) -> dict[str, float]:
+def spacing_of(tiff: tifffile.TiffFile, index: int) -> dict[str, float]:
     """Micrometres by axis, from OME or ImageJ metadata. A dpi tag says nothing of the scene."""
     if tiff.is_ome:
-        pixels = _ome_pixels(tiff)
+        pixels = _ome_pixels(tiff, index)
         return {
             axis: float(pixels[key]) * MICROMETRES.get(pixels.get(f"{key}Unit", "µm"), 1)
             for axis in "XYZ"
@@ -44,10 +45,21 @@ def spacing_of(tiff: tifffile.TiffFile) -> dict[str, float]:
     return {axis: size * MICROMETRES[notes["unit"]] for axis, size in sizes.items()}
 
 
-def notes_of(tiff: tifffile.TiffFile) -> dict[str, Any]:
+def stage_of(tiff: tifffile.TiffFile, index: int) -> dict[str, float]:
+    """The stage's position at the first plane, in micrometres by axis."""
+    planes = _ome_pixels(tiff, index).get("Plane", {}) if tiff.is_ome else {}
+    plane = planes[0] if isinstance(planes, list) else planes
+    return {
+        axis: float(plane[key]) * MICROMETRES.get(plane.get(f"{key}Unit", "µm"), 1)
+        for axis in "XYZ"
+        if (key := f"Position{axis}") in plane
+    }
+
+
+def notes_of(tiff: tifffile.TiffFile, index: int) -> dict[str, Any]:
     """What tifffile can write back of OME or ImageJ metadata, apart from axes and spacing."""
     if tiff.is_ome:
-        pixels = _ome_pixels(tiff)
+        pixels = _ome_pixels(tiff, index)
         channels = pixels.get("Channel", [])
         notes: dict[str, Any] = {
             key: pixels[key] for key in ("TimeIncrement", "TimeIncrementUnit") if key in pixels
@@ -115,6 +127,12 @@ def append_directories(file: Path, directories: dict[int, Any]) -> None:
             stream.write(struct.pack(f"{order}HHII", code, 4, 1, offset))
 
 
-def _ome_pixels(tiff: tifffile.TiffFile) -> dict[str, Any]:
-    image = tifffile.xml2dict(tiff.ome_metadata or "")["OME"]["Image"]
-    return dict((image[0] if isinstance(image, list) else image)["Pixels"])
+def _ome_pixels(tiff: tifffile.TiffFile, index: int) -> dict[str, Any]:
+    images = _ome_images(tiff.ome_metadata or "")
+    return dict(images[min(index, len(images) - 1)].get("Pixels", {}))
+
+
+@lru_cache(1)  # a file with many tiles describes them all in one text
+def _ome_images(xml: str) -> list[dict[str, Any]]:
+    images = tifffile.xml2dict(xml).get("OME", {}).get("Image", {})
+    return images if isinstance(images, list) else [images]

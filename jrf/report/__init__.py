@@ -10,7 +10,6 @@ import numpy as np
 
 from jrf.errors import InputError
 from jrf.geometry import MatrixMap
-from jrf.image import Image
 from jrf.initial import plain_poses
 from jrf.pipeline import score
 from jrf.report.previews import Views
@@ -33,7 +32,7 @@ def page(result: Result, *, fused: bool = True) -> str:
         routes = Route(result.grids[index], result.grid, unmoved), result.route(index)
         row["before"], row["after"] = views.of(result.images[index], *(r.to_source for r in routes))
     return (
-        _templates()
+        templates()
         .get_template("page.html")
         .render(
             rows=rows,
@@ -58,11 +57,11 @@ def summary(result: Result) -> str:
         fused = Views(result.grid).of_fusion(result.fused)
     except InputError:  # a loaded result without its images
         fused = []
-    return _templates().get_template("summary.html").render(rows=_rows(result), fused=fused)
+    return templates().get_template("summary.html").render(rows=_rows(result), fused=fused)
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def templates() -> jinja2.Environment:
     loader = jinja2.FunctionLoader(lambda name: files(__name__).joinpath(name).read_text("utf-8"))
     return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
 
@@ -87,13 +86,9 @@ def _metrics(result: Result) -> dict[str, Any]:
     shape = result.grid.shape
     share = min(1.0, MOST_SCORED / len(sources) / math.prod(shape)) ** (1 / len(shape))
     box = tuple(slice(int(n * (1 - share) / 2), math.ceil(n * (1 + share) / 2)) for n in shape)
-
-    def middle(image: Image) -> Image:
-        mask = None if image.mask is None else image.mask[box]
-        return image.changed(image.channels[(slice(None), *box)], channel_axis=0, mask=mask)
-
     try:
-        values = score(map(middle, sources), middle(result.fused), threads=result.threads)
+        middles = [image.cropped(box) for image in sources]
+        values = score(middles, result.fused.cropped(box), threads=result.threads)
     except InputError:  # a source does not reach the middle
         values = {}
     return {"scores": values, "whole": share == 1}

@@ -8,13 +8,14 @@ import PIL.Image
 
 from jrf import filters, geometry
 from jrf.arrays import Array, Floats, Pixels
-from jrf.fusion import grey_levels
+from jrf.fusion import grey_levels, span_of
 from jrf.geometry import MatrixMap, PointMap
 from jrf.image import Grid, Image
 from jrf.resample import sample
 from jrf.threads import SERIAL
 
 LONGEST_SIDE = {2: 900, 3: 360}
+LONGEST_OVERVIEW = 2600
 
 
 class Views:
@@ -58,6 +59,19 @@ class Views:
             flat = out if out.ndim == 2 else out.squeeze(shape.index(1))
             planes.append(flat.T[::-1] if self.upright else flat)
         return planes
+
+
+def overview(image: Image) -> str:
+    """A large image, or a volume's maximum projection, small and in its own colours."""
+    planes = []
+    for channel in range(3) if image.rgb else [None]:
+        plane = np.fmax.reduce(filters.volume(image.grey(channel)))
+        while max(plane.shape) > LONGEST_OVERVIEW:
+            plane = filters.reduce(plane, least_known=0.5)
+        planes.append(plane)
+    levels = np.stack(planes, -1) if image.rgb else planes[0]
+    low, high = span_of(levels, stretch=image.dtype != np.uint8)
+    return _url((levels - low) * (255 / (high - low)))
 
 
 def _url(levels: Array) -> str:

@@ -1,0 +1,139 @@
+"""``jrf mosaic``."""
+
+import math
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import jrf
+from jrf.cli import terminal
+from jrf.cli.options import Json, Overwrite, Quiet, Threads
+from jrf.errors import InputError
+
+
+def mosaic(
+    files: Annotated[
+        list[Path],
+        Argument(help="Tiles; or their folder, a file that lists them, or one OME-TIFF with all."),
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The folder to write.")],
+    positions: Annotated[
+        Path | None, Option(help="A CSV file with x and y, or a TileConfiguration.txt.")
+    ] = None,
+    pixel_size: Annotated[float, Option(help="In the units of the positions.")] = 1,
+    grid: Annotated[str | None, Option(help="Rows and columns, as in 3x4.")] = None,
+    order: Annotated[str | None, Option(help="rows, columns, snake-rows or snake-columns.")] = None,
+    pattern: Annotated[
+        str | None, Option(help="Where the names have the row and column, as in '{col}_{row}'.")
+    ] = None,
+    overlap: Annotated[
+        float | None, Option(help="A share of a tile, such as 0.1. By default it is found.")
+    ] = None,
+    corner: Annotated[
+        str | None, Option(help="Where the scan starts, such as top-left. By default it is found.")
+    ] = None,
+    channel: Annotated[int | None, Option(help="Place by this channel, from 0.")] = None,
+    placement: Annotated[
+        list[str] | None,
+        Option(help="correlation, harris, sift, nominal or a plugin's. Repeat it to compare them."),
+    ] = None,
+    selection: Annotated[str, Option(help="default, she or she-interval.")] = "default",
+    rotation: Annotated[bool, Option("--rotation", help="Let each tile turn a little.")] = False,
+    flat: Annotated[Path | None, Option(help="An image of the flat field.")] = None,
+    no_flat: Annotated[bool, Option("--no-flat", help="Estimate no flat field.")] = False,
+    no_gains: Annotated[bool, Option("--no-gains", help="Estimate no gains.")] = False,
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+    quiet: Quiet = False,
+    as_json: Json = False,
+) -> None:
+    """Stitch the tiles of a scan, and write the mosaic, its positions and a report.
+
+    The exit status is 3 if the output was written, but a seam is bad or no placement is good.
+
+    \b
+    Examples:
+      jrf mosaic tile_r*_c*.tif -o out
+      jrf mosaic tiles -o out --grid 3x4 --order snake-rows
+      jrf mosaic cycle2 -o out2 --positions out/positions.csv --placement nominal
+    """
+    from jrf import folder, io
+    from jrf.stitching.positions import read
+
+    with terminal.working(quiet=quiet) as progress:
+        folder.check(output, overwrite=overwrite)
+        counts = re.fullmatch(r"(\d{1,9})[x×,](\d{1,9})", (grid or "").lower())
+        if grid is not None and not counts:
+            raise InputError(f"--grid is {grid}. Give rows and columns, as in 3x4.")
+        if len(files) == 1 and files[0].suffix.lower() in (".txt", ".csv"):
+            positions, files = files[0], [files[0].parent / name for name in read(files[0]).names]
+        else:
+            files = _in_order(files)
+        progress("Placing", 0)
+        result = jrf.mosaic(
+            io.read_series(files[0]) if len(files) == 1 else files,
+            positions=positions,
+            pixel_size=pixel_size,
+            grid=(int(counts[1]), int(counts[2])) if counts else None,
+            order=order,
+            pattern=pattern,
+            overlap=overlap,
+            corner=corner,
+            channel=channel,
+            placement=placement if placement and placement != ["auto"] else "auto",
+            selection=selection,
+            rotation=rotation,
+            gains=not no_gains,
+            flat=flat or not no_flat,
+            threads=threads,
+        )
+        progress("Blending", 0.4)
+        inputs = [*files, *(each for each in (positions, flat) if each)]
+        result.save(output, overwrite=overwrite, protected=inputs)
+    if as_json:
+        terminal.show_json({"output": str(output), **_outcome(result)})
+    elif not quiet:
+        _show(result, output)
+    if not result.good or any(seam.status == "bad" for seam in result.seams):
+        raise typer.Exit(terminal.NOT_OK)
+
+
+def _in_order(files: list[Path]) -> list[Path]:
+    """A folder's images. Where a shell has put tile_10 before tile_2, that is undone."""
+    from jrf import io
+
+    if len(files) == 1 and files[0].is_dir():
+        inside = sorted(files[0].iterdir())
+        files = [each for each in inside if io.suffix_of(each.name) and each.name[0] != "."]
+    digits = [re.sub(r"\D", "", str(file)) for file in files]
+    if [str(file) for file in files] != sorted(map(str, files)) and digits != sorted(digits):
+        return files
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
+
+
+def _outcome(result: "jrf.Mosaic") -> dict[str, object]:
+    tiles = zip(result.names, result.positions.tolist(), result.verdicts, strict=True)
+    return {
+        "good": result.good,
+        "ranking": [{"name": r.name, "score": r.score, "good": r.good} for r in result.ranking],
+        "tiles": [dict(zip(("name", "position", "status"), t, strict=True)) for t in tiles],
+        "seams": [
+            {**vars(seam), "residual": None if math.isnan(seam.residual) else seam.residual}
+            for seam in result.seams
+        ],
+    }
+
+
+def _show(result: "jrf.Mosaic", output: Path) -> None:
+    for title, statuses in (
+        ("Tiles", result.verdicts),
+        ("Seams", [s.status for s in result.seams]),
+    ):
+        counts = Counter(statuses).most_common()
+        terminal.say(f"{title}: {', '.join(f'{n} {status}' for status, n in counts) or 'none'}")
+    doubt = "" if result.good else ", but none is good"
+    terminal.say(f"Placement: {result.ranking[0].name}{doubt}. Report: {output / 'report.html'}")

@@ -1,0 +1,210 @@
+"""Stage positions for tiles on a grid, and the overlap and directions where they are not given."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+
+import numpy as np
+
+from jrf import geometry
+from jrf.arrays import Floats, Indices
+from jrf.errors import InputError
+from jrf.image import Image
+from jrf.stitching.correlation import Peak, search
+from jrf.stitching.peaks import FAIR
+from jrf.stitching.scan import Scan
+from jrf.threads import Workers
+
+ORDERS = ("rows", "columns", "snake-rows", "snake-columns")
+CORNERS = ("top-left", "top-right", "bottom-left", "bottom-right")
+NAMED = r"(?<![a-z])(?:{})[_ -]?(\d+)"
+ROW, COLUMN = NAMED.format("row|r|y"), NAMED.format("column|col|c|x")
+SAMPLES = (3, 24)  # seams to look at: first a few, then more if those leave a doubt
+LARGEST_OVERLAP = 0.7
+NO_OVERLAP = "The tiles do not overlap, or share no detail."
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Each tile's row and column."""
+
+    places: Indices
+
+    @classmethod
+    def of(
+        cls,
+        tiles: Sequence[Image],
+        grid: Sequence[int] | None,
+        order: str | None,
+        pattern: str | None,
+    ) -> "Cells":
+        """By the names, unless an order is given or they have no rows and columns."""
+        named = None if order else cls.from_names([tile.name or "" for tile in tiles], pattern)
+        if named and (grid is None or np.array_equal(named.places.max(0) + 1, grid)):
+            return named
+        if grid is None:
+            raise InputError(
+                "The tiles have no layout. Give positions, a grid, or a pattern for their names."
+            )
+        cells = cls.in_order(len(tiles), grid, order or "rows")
+        if named:
+            rows, columns = named.places.max(0) + 1
+            raise InputError(
+                f"The names make a grid of {rows} × {columns}, not of {grid[0]} × {grid[1]}. "
+                "Leave out the grid, or give its order too."
+            )
+        return cells
+
+    @classmethod
+    def in_order(cls, count: int, grid: Sequence[int], order: str) -> "Cells":
+        if np.shape(grid) != (2,) or not all(isinstance(n, Integral) and n > 0 for n in grid):
+            raise InputError(f"grid is {grid!r}. Give the numbers of rows and of columns.")
+        if grid[0] * grid[1] != count:
+            raise InputError(
+                f"A grid of {grid[0]} × {grid[1]} has {grid[0] * grid[1]} tiles, but there are "
+                f"{count}. If some are missing, give positions, or rows and columns in the names."
+            )
+        if order not in ORDERS:
+            raise InputError(f"order is {order!r}. Choose from {', '.join(ORDERS)}.")
+        by_rows = order.endswith("rows")
+        line, place = np.divmod(np.arange(count), grid[by_rows])
+        if order.startswith("snake"):
+            place = np.where(line % 2, grid[by_rows] - 1 - place, place)
+        return cls(np.column_stack((line, place) if by_rows else (place, line)))
+
+    @classmethod
+    def from_names(cls, names: Sequence[str], pattern: str | None) -> "Cells | None":
+        """By a pattern such as ``{row}_{col}``, or else from names like ``r1_c2`` or ``x2_y1``."""
+        searches = [ROW, COLUMN]
+        if pattern is not None:
+            if pattern.count("{row}") != 1 or pattern.count("{col}") != 1:
+                raise InputError(f"The pattern {pattern!r} needs {{row}} and {{col}}, once each.")
+            text = re.escape(pattern)
+            searches = [
+                text.replace(rf"\{{{one}\}}", r"(\d+)").replace(rf"\{{{other}\}}", r"\d+")
+                for one, other in (("row", "col"), ("col", "row"))
+            ]
+        found = [[re.findall(each, name, re.IGNORECASE) for each in searches] for name in names]
+        for name, numbers in zip(names, found, strict=True):
+            if not all(numbers):
+                if pattern is None:
+                    return None
+                raise InputError(f"The name {name!r} does not fit the pattern {pattern!r}.")
+        places = np.array([[int(each[-1][-9:]) for each in numbers] for numbers in found])
+        if len(np.unique(places, axis=0)) < len(places):
+            if pattern is None:
+                return None
+            raise InputError(f"By the pattern {pattern!r}, two tiles have one row and column.")
+        return cls(places - places.min(0))
+
+    def neighbours(self, axis: int) -> list[list[int]]:
+        tiles = {tuple(place): tile for tile, place in enumerate(self.places.tolist())}
+        following = (self.places + np.eye(2, dtype=int)[axis]).tolist()
+        return [[tile, tiles[tuple(p)]] for tile, p in enumerate(following) if tuple(p) in tiles]
+
+
+def in_headers(tiles: Sequence[Image]) -> Floats | None:
+    """Stage positions in pixels from OME metadata, if every tile has its own."""
+    stages = [dict(tile.header.fields.get("stage", {}) if tile.header else {}) for tile in tiles]
+    if not all({"X", "Y"} <= stage.keys() for stage in stages):
+        return None
+    places = np.array([[stage.get(a, 0) for a in "ZYX"[-tiles[0].ndim :]] for stage in stages])
+    if not np.ptp(places[:, -2:], axis=0).any():
+        return None
+    if tiles[0].space != "µm":
+        raise InputError("The tiles have stage positions, but no pixel size. Give a grid.")
+    return np.asarray(places / geometry.spacings(tiles[0].affine))
+
+
+def signs_of(corner: str | None, scan: Scan) -> Floats:
+    """For each axis, -1 if the scan runs against it."""
+    if corner not in (None, *CORNERS):
+        raise InputError(f"corner is {corner!r}. Choose from {', '.join(CORNERS)}.")
+    backward = [False, corner in CORNERS[2:], corner in CORNERS[1::2]]
+    return np.where(backward[-scan.stage.shape[1] :], -1.0, 1.0)
+
+
+def mirrored(scan: Scan, signs: Floats) -> Scan:
+    if (signs > 0).all():
+        return scan
+    return replace(scan, stage=(scan.stage + scan.shapes / 2) * signs - scan.shapes / 2)
+
+
+def on_grid(
+    scan: Scan,
+    cells: Cells,
+    overlap: float | Sequence[float] | None,
+    corner: str | None,
+    workers: Workers,
+) -> Scan:
+    """The scan with stage positions for a grid over its last two axes."""
+    shape = scan.shapes.max(0)
+    units = np.diag(shape * signs_of(corner, scan))[-2:]
+    if overlap is not None:
+        shares = np.asarray(overlap, float)
+        if shares.shape not in ((), (1,), (2,)) or not ((shares >= 0) & (shares < 1)).all():
+            raise InputError(f"overlap is {overlap!r}. Give a share of a tile, such as 0.1.")
+        stage: Floats = np.dot(cells.places, units * (1 - shares.reshape(-1, 1)))
+        return replace(scan, stage=stage)
+    ways = (1,) if corner else (1, -1)
+    steps = [_step(scan, cells.neighbours(axis), units[axis], ways, workers) for axis in range(2)]
+    found = [np.abs(step / shape).max() for step in steps if step is not None]
+    if not found:
+        raise InputError(f"{NO_OVERLAP} Check the grid and its order, or give the overlap.")
+    filled = [u * found[0] if step is None else step for u, step in zip(units, steps, strict=True)]
+    return replace(scan, stage=np.dot(cells.places, filled))
+
+
+def oriented(scan: Scan, workers: Workers) -> Scan:
+    """The scan with those stage axes reversed along which its tiles then fit clearly better."""
+    offsets, signs = scan.offsets(scan.stage), np.ones(scan.stage.shape[1])
+    along = np.abs(offsets / scan.shapes.max(0)).argmax(1)
+
+    def odds(seams: Indices, signs: Floats) -> float:
+        def best(seam: int) -> float:
+            centre, pair = offsets[seam] * signs, scan.pairs[seam]
+            peaks = search(scan, pair, centre - 2 * scan.reach, centre + 2 * scan.reach, most=1)
+            return peaks[0].odds if peaks else 0.0
+
+        return sum(workers.map(best, seams.tolist()))
+
+    for axis in np.unique(along):
+        flipped = np.where(np.arange(len(signs)) == axis, -signs, signs)
+        for count in SAMPLES:
+            seams = _spread(np.flatnonzero(along == axis), count)
+            given, other = odds(seams, signs), odds(seams, flipped)
+            if given > 1.3 * other + FAIR:
+                break
+        else:
+            signs = flipped if other > 1.2 * given + FAIR else signs
+    return mirrored(scan, signs)
+
+
+def _step(
+    scan: Scan, pairs: list[list[int]], unit: Floats, ways: Sequence[int], workers: Workers
+) -> Floats | None:
+    """The offset between neighbours along one axis, which several pairs must agree on."""
+    across = scan.shapes.max(0) * np.where(unit == 0, 0.1, 0)
+
+    def look(job: tuple[int, int]) -> list[Peak]:
+        ends = job[1] * np.outer([1 - LARGEST_OVERLAP, 0.98], unit)
+        return search(scan, pairs[job[0]], ends.min(0) - across, ends.max(0) + across, effort=8)
+
+    sample = _spread(np.arange(len(pairs)), 12).tolist()
+    jobs = [(pair, way) for pair in sample for way in ways]
+    peaks = [peak for each in workers.map(look, jobs) for peak in each[:2]]
+    if not peaks:
+        return None
+    offsets, odds = np.array([p.offset for p in peaks]), np.array([p.odds for p in peaks])
+    agree = (np.abs(offsets[:, None] - offsets) / scan.reach.clip(1)).max(2) <= 1
+    best = agree[(agree @ odds**2).argmax()]
+    if odds[best].sum() < 1.5 * FAIR or best.sum() < min(2, len(pairs) - 1):
+        return None
+    step: Floats = np.median(offsets[best], 0)
+    return step
+
+
+def _spread(items: Indices, count: int) -> Indices:
+    count = min(count, len(items))
+    return items.take((2 * np.arange(count) + 1) * len(items) // max(2 * count, 1))

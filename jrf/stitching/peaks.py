@@ -1,0 +1,47 @@
+"""The correlation peaks of every seam, over a range that grows with the stage's errors."""
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from jrf.arrays import Floats
+from jrf.stitching import correlation
+from jrf.stitching.scan import Match, Matches, Scan
+from jrf.stitching.stage import Stage
+from jrf.threads import Workers
+
+FAIR = 5.0  # log odds
+_measured: WeakKeyDictionary[Scan, Matches] = WeakKeyDictionary()
+
+
+def peaks(scan: Scan, workers: Workers) -> Matches:
+    """They are measured once for a scan, since the verdicts need them whatever the placement."""
+    if scan not in _measured:
+        _measured[scan] = _measure(scan, workers)
+    return _measured[scan]
+
+
+def _measure(scan: Scan, workers: Workers) -> Matches:
+    pairs, widest = scan.pairs.tolist(), scan.shapes.min(0) / 3
+    found: list[list[Match]] = [[] for _ in pairs]
+
+    def look(seams: list[int], positions: Floats, reach: Floats) -> None:
+        centres = scan.offsets(positions)
+        more = workers.map(lambda s: correlation.matches(scan, pairs[s], centres[s], reach), seams)
+        for seam, new in zip(seams, more, strict=True):
+            found[seam] += [
+                match
+                for match in new
+                if all(np.abs(match.offset - old.offset).max() > 1 for old in found[seam])
+            ]
+
+    every, reach = list(range(len(pairs))), scan.reach.astype(float)
+    look(every, scan.stage, reach)
+    best = np.array([max((match.odds for match in each), default=0) for each in found])
+    weak = np.flatnonzero(best < max(FAIR, 0.6 * np.quantile(best, 0.75))).tolist()
+    look(weak, Stage.fit(scan, found).positions, np.minimum(3 * reach, widest))
+    stage = Stage.fit(scan, found)
+    drift = np.abs(scan.offsets(stage.positions - scan.stage)).max()
+    if drift + 3 * stage.jitter > reach.max():
+        look(every, stage.positions, np.minimum(np.maximum(4.5 * stage.jitter, reach), widest))
+    return found

@@ -1,0 +1,128 @@
+"""What `jrf.mosaic` returns."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from numpy.typing import ArrayLike
+
+from jrf import inputs, io
+from jrf.arrays import Floats
+from jrf.errors import InputError
+from jrf.folder import Writers, check, write_all, write_text
+from jrf.image import Image
+from jrf.inputs import ImageLike
+from jrf.stitching import positions
+from jrf.stitching.blend import blend
+from jrf.stitching.given import Correction, as_tiles
+from jrf.stitching.poses import Poses
+from jrf.stitching.scan import Scan
+from jrf.stitching.selection import Rank
+from jrf.stitching.verdicts import Seam, Status, judge_tiles
+from jrf.threads import Workers
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mosaic:
+    """Placed tiles.
+
+    Attributes
+    ----------
+    seams
+        Each overlap's tiles, status and residual.
+    ranking
+        The placements that were tried, with the one that was taken first.
+    """
+
+    scan: Scan
+    poses: Poses
+    seams: tuple[Seam, ...]
+    ranking: tuple[Rank, ...]
+    correction: Correction
+    threads: int | None
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{n} {status}" for status, n in Counter(self.verdicts).most_common())
+        return f"<jrf.Mosaic: tiles {counts}>"
+
+    @property
+    def positions(self) -> Floats:
+        """(n, ndim): where each tile's first pixel lies in the mosaic, before any rotation."""
+        return self.poses.positions
+
+    @property
+    def matrices(self) -> Floats:
+        """(n, ndim + 1, ndim + 1): from each tile's indices to the mosaic's."""
+        return self.poses.matrices(self.scan.shapes)
+
+    @property
+    def good(self) -> bool:
+        """False if the selector found none of the placements good."""
+        return self.ranking[0].good
+
+    @property
+    def names(self) -> list[str]:
+        return [tile.name or str(index) for index, tile in enumerate(self.scan.tiles)]
+
+    @cached_property
+    def verdicts(self) -> tuple[Status, ...]:
+        """For each tile: "good", "bad" or "unverifiable"."""
+        return judge_tiles(len(self.positions), self.seams)
+
+    @cached_property
+    def image(self) -> Image:
+        """The blended tiles, with their type and channels. Computed on first use."""
+        return self._blend(self.scan.tiles, self.correction)
+
+    def apply(
+        self,
+        tiles: Iterable[ImageLike],
+        *,
+        gains: bool | ArrayLike = True,
+        flat: bool | ImageLike = True,
+    ) -> Image:
+        """Blend other tiles at the same positions: another channel, plane or imaging cycle."""
+        with Workers(self.threads) as workers:
+            others = as_tiles(inputs.one_each(tiles, self.scan.tiles, "tiles"), workers)
+        for index, (other, tile) in enumerate(zip(others, self.scan.tiles, strict=True)):
+            if other.shape[-tile.ndim :] != tile.shape:
+                raise InputError(
+                    f"{inputs.label(index, other, 'tiles')} has the shape {other.shape}, but the "
+                    f"tile that was placed has {tile.shape}."
+                )
+        return self._blend(others, Correction.of(others, gains, flat))
+
+    def save(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        protected: Sequence[Path] = (),
+    ) -> None:
+        """Write the mosaic, its positions and a report. No tile or `protected` file is replaced."""
+        from jrf.report.mosaic import page
+
+        check(Path(folder), overwrite=overwrite)
+        image, names = self.image, self.names
+        texts = {
+            "positions.csv": positions.as_csv(names, self.poses, self.verdicts),
+            "TileConfiguration.txt": positions.as_fiji(names, self.poses),
+        }
+        writers: Writers = {
+            f"mosaic{io.suffix_for(image, '.tif')}": lambda file: io.encode(image, file),
+            "report.html": lambda file: write_text(page(self), file),
+            **{name: partial(write_text, text) for name, text in texts.items()},
+        }
+        sources = [*protected, *(tile.path for tile in self.scan.tiles if tile.path)]
+        write_all(Path(folder), writers, sources, self.threads)
+
+    def _blend(self, tiles: Sequence[Image], correction: Correction) -> Image:
+        poses = self.poses.in_space(tiles[0].ndim)
+        placed, shadings = Scan(tiles, poses.positions), []
+        with Workers(self.threads) as workers:
+            for channel in range(tiles[0].n_channels):
+                shadings.append(correction.shading(replace(placed, channel=channel), workers))
+            return blend(tiles, poses, shadings, workers)

@@ -1,0 +1,80 @@
+"""A small turn for each tile, from a rigid registration of each overlap."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from jrf.arrays import Floats
+from jrf.errors import AlignmentWarning, InputError
+from jrf.image import Image
+from jrf.pipeline import register
+from jrf.stitching.poses import Poses
+from jrf.stitching.scan import Match, Matches, Scan
+from jrf.stitching.solver import adjust, solve
+from jrf.threads import Workers
+
+LARGEST_TURN = 0.1  # radians between neighbours
+
+
+@dataclass(frozen=True)
+class _Joint:
+    """One place as each tile has it, from the tile's centre, and the second tile's turn."""
+
+    first: Floats
+    second: Floats
+    turn: Floats
+    error: float  # pixels
+    lever: float
+
+
+def turned(scan: Scan, positions: Floats, workers: Workers) -> tuple[Poses, Matches]:
+    """The poses, and the seams' matches for tiles that are turned so."""
+    with warnings.catch_warnings(action="ignore", category=AlignmentWarning):
+        jobs = zip(scan.pairs.tolist(), scan.offsets(positions), strict=True)
+        joints = workers.map(lambda job: _register(scan, *job), jobs)
+    poses, found = Poses.unturned(positions), [joint for joint in joints if joint]
+    if not found:
+        raise InputError("No overlap is large and detailed enough to measure a rotation in.")
+    weights = np.array([(joint.lever / joint.error) ** 2 for joint in found])
+    turns = adjust(
+        scan.pairs[[joint is not None for joint in joints]],
+        np.array([joint.turn for joint in found]),
+        weights[:, None, None] * np.eye(poses.turns.shape[1]),
+        poses.turns,
+        LARGEST_TURN,
+    )
+    rotations, matches = Poses(positions, turns).rotations(), []
+    for (a, b), joint in zip(scan.pairs, joints, strict=True):
+        matches.append([] if joint is None else [_match(scan, a, b, joint, rotations)])
+    return Poses(solve(scan, matches), turns), matches
+
+
+def _match(scan: Scan, a: int, b: int, joint: _Joint, rotations: Floats) -> Match:
+    between = rotations[a] @ joint.first - rotations[b] @ joint.second
+    offset = between + (scan.shapes[a] - scan.shapes[b]) / 2
+    return Match(offset, np.eye(len(offset)) / joint.error**2, 15)
+
+
+def _register(scan: Scan, pair: list[int], offset: Floats) -> _Joint | None:
+    whole = np.rint(offset).tolist()
+    boxes = scan.boxes(pair, whole, whole)
+    try:
+        parts = [
+            Image(scan.grey(*each), channel_axis=None) for each in zip(pair, boxes, strict=True)
+        ]
+        result = register(parts, transform="rigid", threads=1)
+    except InputError:  # too thin, or blank
+        return None
+    verdict, ndim = result.verdicts[1], len(offset)
+    middle = (np.array(parts[0].shape) - 1) / 2
+    moved = result.map_points(middle + np.eye(ndim + 1, ndim, -1), source=0, target=1)
+    back = moved[1:] - moved[0]  # the rotation from the second tile to the first
+    turn = np.arcsin(((back - back.T) / 2)[np.triu_indices(ndim, 1)].clip(-1, 1))
+    if verdict.status == "failed" or not verdict.error < 2 or np.abs(turn).max() > LARGEST_TURN:
+        return None
+    first, second = (
+        place + [each.start for each in box] - (scan.shapes[tile] - 1) / 2
+        for place, box, tile in zip((middle, moved[0]), boxes, pair, strict=True)
+    )
+    return _Joint(first, second, turn, max(verdict.error, 0.02), float(middle.max()) / 2)

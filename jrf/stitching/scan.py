@@ -1,0 +1,107 @@
+"""What a placement is given, and what it returns."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jrf import filters
+from jrf.arrays import Floats, Indices, Pixels
+from jrf.image import Image
+
+NEIGHBOURS = {2: 8, 3: 14}
+LEAST_FACE = 0.25  # the share of a tile's side that a seam must have, unless nothing else joins
+
+
+@dataclass(frozen=True)
+class Match:
+    """One guess at a seam's offset.
+
+    Attributes
+    ----------
+    offset
+        The second tile's position less the first's, in pixels.
+    precision
+        The inverse of its covariance.
+    odds
+        The log odds that it is more than chance. About 5 is fair, and 15 is sure.
+    """
+
+    offset: Floats
+    precision: Floats
+    odds: float
+
+
+Matches = Sequence[Sequence[Match]]  # for each seam
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Tiles with their stage positions: where each one's first pixel is said to lie, in pixels."""
+
+    tiles: Sequence[Image]
+    stage: Floats
+    channel: int | None = None
+
+    @cached_property
+    def shapes(self) -> Indices:
+        return np.array([tile.shape for tile in self.tiles])
+
+    @cached_property
+    def reach(self) -> Indices:
+        """How far along each axis a seam is first searched."""
+        shape = self.shapes.min(0)
+        reach: Indices = np.minimum(np.maximum(shape[-2:].max() // 24, 12), shape // 4)
+        return reach
+
+    @cached_property
+    def pairs(self) -> Indices:
+        """(n_seams, 2): the tiles that share a side by their stage positions."""
+        from scipy.spatial import KDTree
+
+        count, ndim = self.stage.shape
+        centres = (self.stage + self.shapes / 2) / self.shapes.max(0)
+        nearest = KDTree(centres).query(centres, min(count, NEIGHBOURS[ndim] + 1))[1]
+        first, second = np.broadcast_arrays(np.arange(count)[:, None], nearest)
+        codes = np.unique(np.minimum(first, second) * count + np.maximum(first, second))
+        pairs = np.column_stack(np.divmod(codes, count))
+        ends = (self.stage + self.shapes)[pairs].min(1)
+        shares = np.sort((ends - self.stage[pairs].max(1)) / self.shapes[pairs].min(1))
+        touching = (shares[:, 0] > 0) & (pairs[:, 0] != pairs[:, 1])
+        sides = touching & (shares[:, 1:].prod(1) >= LEAST_FACE)
+        part = parts(count, pairs[sides])
+        kept: Indices = pairs[sides | (touching & (part[pairs[:, 0]] != part[pairs[:, 1]]))]
+        return kept
+
+    def offsets(self, positions: Floats) -> Floats:
+        """Each seam's offset, if the tiles lie at these positions."""
+        return positions[self.pairs[:, 1]] - positions[self.pairs[:, 0]]
+
+    def boxes(
+        self, pair: Sequence[int], low: Iterable[float], high: Iterable[float]
+    ) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
+        """The part of each of two tiles that can overlap at an offset from `low` to `high`."""
+        first, second = [], []
+        for a, b, lo, hi in zip(*self.shapes[list(pair)].tolist(), low, high, strict=True):
+            lo, hi = math.floor(lo), math.ceil(hi)
+            first.append(slice(max(0, lo), max(0, lo, min(a, hi + b))))
+            second.append(slice(max(0, -hi), max(0, -hi, min(b, a - lo))))
+        return tuple(first), tuple(second)
+
+    def grey(self, index: int, box: tuple[slice, ...]) -> Pixels:
+        """A copy of a part of a tile, with what is missing filled in smoothly."""
+        part = self.tiles[index].cropped(box)
+        pixels = np.array(part.grey(self.channel, offset=part.pedestal(self.channel)), order="C")
+        filters.inpaint(pixels)
+        return pixels
+
+
+def parts(count: int, pairs: Indices) -> Indices:
+    """For each tile, a number that it shares with the tiles that these pairs join it to."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(len(pairs)), (pairs[:, 0], pairs[:, 1])), (count, count))
+    return connected_components(graph, directed=False)[1].astype(np.intp)

@@ -1,0 +1,111 @@
+"""A ranking of placements without a reference, which may find that none is good."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jrf import filters
+from jrf.arrays import Floats
+from jrf.evidence import Mass, combine
+from jrf.image import Image
+from jrf.stitching import she
+from jrf.stitching.blend import blend
+from jrf.stitching.poses import Poses
+from jrf.stitching.scan import Matches, Scan
+from jrf.stitching.shading import Shading
+from jrf.stitching.verdicts import Seam, miss
+from jrf.threads import Workers
+
+SELECTIONS = ("default", "she", "she-interval")
+FRAME = ("good", "bad")
+RELIABILITY = (0.9, 0.3, 0.3)  # of seam residuals, loop closure and agreement
+EVEN = 1.5  # pixels of misfit at which good and bad are as likely, for tiles of 512
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One placement's outcome."""
+
+    name: str
+    matches: Matches
+    positions: Floats
+    seams: tuple[Seam, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Rank:
+    """A placement's standing. `score` is from 0 to 1, and comes from the combined `mass`."""
+
+    name: str
+    score: float
+    good: bool
+    mass: Mass
+    positions: Floats
+
+
+def rank(
+    scan: Scan, candidates: Sequence[Candidate], selection: str, workers: Workers
+) -> list[Rank]:
+    """In the candidates' order."""
+    if selection == "default":
+        masses = [_evidence(scan, each, candidates) for each in candidates]
+        scores = [mass.pignistic()["good"] for mass in masses]
+        good = [
+            score > 0.5 and any(seam.status == "good" for seam in each.seams)
+            for score, each in zip(scores, candidates, strict=True)
+        ]
+    else:
+        assign = she.triangular if selection == "she" else she.interval
+        masses = she.beliefs(_similarities(scan, candidates, workers), assign)
+        scores, good = [mass[("B",)] for mass in masses], [m.decide() is not None for m in masses]
+    return [
+        Rank(each.name, score, passed, mass, each.positions)
+        for each, score, passed, mass in zip(candidates, scores, good, masses, strict=True)
+    ]
+
+
+def _evidence(scan: Scan, candidate: Candidate, everyone: Sequence[Candidate]) -> Mass:
+    offsets, even = scan.offsets(candidate.positions), EVEN * max(1, scan.shapes.max() / 512)
+    residuals = np.array([seam.residual for seam in candidate.seams])
+    measured = np.isfinite(residuals)
+    loops = [
+        min(miss(match, offset) for match in found)
+        for found, offset, seen in zip(candidate.matches, offsets, measured, strict=True)
+        if found and seen
+    ]
+    gaps = [
+        np.linalg.norm(scan.offsets(other.positions) - offsets, axis=1)[measured]
+        for other in everyone
+        if other is not candidate
+    ]
+    nearest = min(gaps, key=lambda each: each.sum(), default=np.zeros(0))
+    # Only residuals tell fine differences: a placement can be consistent, and still be wrong.
+    sources = (
+        _mass(residuals[measured], even, 1),
+        _mass(np.array(loops), 4 * even, 2),
+        _mass(nearest, 4 * even, 2),
+    )
+    return combine(*(mass.discount(r) for mass, r in zip(sources, RELIABILITY, strict=True)))
+
+
+def _mass(misses: Floats, even: float, power: int) -> Mass:
+    if not misses.size:
+        return Mass({FRAME: 1}, frame=FRAME)
+    good = 1 / (1 + ((misses.mean() + 0.25 * misses.max()) / even) ** power)
+    return Mass({("good",): good, ("bad",): 1 - good}, frame=FRAME)
+
+
+def _similarities(
+    scan: Scan, candidates: Sequence[Candidate], workers: Workers
+) -> dict[tuple[int, int], float]:
+    greys = [tile.grey(scan.channel) for tile in scan.tiles]
+    ranges = np.array([filters.robust_range(grey, 0.001) for grey in greys])
+    low, high = np.nanmin(ranges), np.nanmax(ranges)
+    tiles = [Image((grey - low) * (255 / (high - low or 1)), channel_axis=None) for grey in greys]
+    frame = Poses.unturned(candidates[0].positions).from_zero(scan.shapes).positions
+    shape, mosaics = tuple((frame + scan.shapes).max(0).astype(int).tolist()), []
+    for each in candidates:
+        poses = Poses.unturned(each.positions + np.median(frame - each.positions, 0))
+        mosaics.append(blend(tiles, poses, [Shading.none(len(tiles))], workers, shape).grey())
+    return she.compare(mosaics)

@@ -1,0 +1,161 @@
+"""Gains and the flat field, from what overlapping tiles say of the same places.
+
+A tile is ``dark + gain * flat * (scene - dark)``. Log flat is a polynomial in the last two axes.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from jrf.arrays import Floats, Indices, Pixels, Shape
+from jrf.stitching.scan import Scan
+from jrf.threads import Workers
+
+DEGREE = 4
+POWERS = np.array([(i, d - i) for d in range(1, DEGREE + 1) for i in range(d + 1)])
+BLOCKS = (4, 16)  # across an overlap, and along it
+GAIN_SPREADS = (0.01, 0.3)  # the least, and the first guess
+HELD = 1e-7  # the spread of what is not estimated
+# Overlaps cannot see a pattern that repeats with the grid, so high powers are held near zero.
+POWER_SPREADS = np.array([0.3, 0.3, 0.02, 0.02])[POWERS.sum(1) - 1]
+
+
+@dataclass(frozen=True)
+class Shading:
+    """One channel's correction. `flat` is a supplied field, which the polynomial multiplies."""
+
+    gains: Floats
+    coefficients: Floats
+    dark: float = 0.0
+    flat: Pixels | None = None
+
+    @classmethod
+    def none(cls, count: int) -> Self:
+        return cls(np.ones(count), np.zeros(len(POWERS)))
+
+    def corrected(self, pixels: Pixels, tile: int, shape: Shape, box: tuple[slice, ...]) -> Pixels:
+        """A part of a tile as an even camera would have seen it."""
+        if self.coefficients.any():
+            y, x = (_powers(np.arange(n)[s], n) for n, s in zip(shape[-2:], box[-2:], strict=True))
+            table = np.zeros((DEGREE + 1, DEGREE + 1))
+            table[tuple(POWERS.T)] = self.coefficients
+            rows = np.einsum("yi,ij->yj", y, -table).astype(np.float32)
+            factor = np.exp(np.einsum("yj,jx->yx", rows, np.ascontiguousarray(x.T, np.float32)))
+        else:
+            factor = np.ones((1, 1), np.float32)
+        if self.flat is not None:
+            factor = factor / self.flat[box[-self.flat.ndim :]]
+        factor /= np.float32(self.gains[tile])
+        even: Pixels = pixels - np.float32(self.dark)
+        even *= factor
+        even += np.float32(self.dark)
+        return even
+
+
+def estimate(scan: Scan, given: Shading, *, gains: bool, flat: bool, workers: Workers) -> Shading:
+    """For the channel of a scan whose positions are right, what `given` leaves to be corrected."""
+    jobs = zip(scan.pairs.tolist(), np.rint(scan.offsets(scan.stage)).tolist(), strict=True)
+    blocks = [each for each in workers.map(lambda job: _blocks(scan, given, *job), jobs) if each]
+    if not blocks:
+        return given
+    tiles, means, basis = (np.concatenate(each) for each in zip(*blocks, strict=True))
+    known = np.isfinite(means).all(1)
+    tiles, means, basis = tiles[known], means[known], basis[known]
+    if not means.size or means.mean() <= 0 or np.quantile(means, 0.02) < -0.05 * means.mean():
+        return given  # signed values, such as heights, are not light
+    spreads = np.concatenate(
+        [
+            np.full(len(scan.tiles), GAIN_SPREADS[1] if gains else HELD),
+            POWER_SPREADS if flat else np.full(len(POWERS), HELD),
+            [0.1 if gains and flat else HELD],
+        ]
+    )
+    level = means.mean()
+    values = _fit(tiles, means / level, basis, spreads)
+    logs, coefficients = values[: len(scan.tiles)], values[len(scan.tiles) : -1]
+    if gains:
+        _settle_ramps(scan, logs, coefficients)
+    # The flat field keeps a tile's mean, where even powers of x average to 1 / (power + 1).
+    mean = coefficients @ np.where(POWERS % 2, 0, 1 / (POWERS + 1)).prod(1)
+    return Shading(given.gains * np.exp(logs - mean), coefficients, level * values[-1], given.flat)
+
+
+def block_means(pixels: Pixels, edges: list[Indices]) -> Floats:
+    """Between the edges along the last two axes, and over all of a volume's depth."""
+    plane = pixels if pixels.ndim == 2 else pixels.mean(0)
+    sums = np.add.reduceat(np.add.reduceat(plane, edges[1][:-1], 1), edges[0][:-1], 0)
+    return np.asarray(sums / np.outer(*map(np.diff, edges)))
+
+
+def _settle_ramps(scan: Scan, logs: Floats, coefficients: Floats) -> None:
+    """Overlaps cannot tell a tilt of the flat field from a ramp in the gains.
+
+    The fit calls it all tilt. That is undone in place where the gains' scatter explains it.
+    """
+    centres = (2 * scan.stage + scan.shapes)[:, -2:] / scan.shapes.mean(0)[-2:]
+    scatter = logs.std()
+    for term, places in zip((1, 0), (centres - centres.mean(0)).T, strict=True):
+        if abs(coefficients[term]) * np.linalg.norm(places) < 3.5 * scatter:
+            logs -= coefficients[term] * places
+            coefficients[term] = 0
+
+
+def _powers(indices: Floats | Indices, length: int) -> Floats:
+    return np.vander((2 * indices + 1) / length - 1, DEGREE + 1, increasing=True)
+
+
+def _blocks(
+    scan: Scan, given: Shading, pair: list[int], offset: list[float]
+) -> tuple[Indices, Floats, Floats] | None:
+    """For each block of an overlap: the tiles, their means, and the polynomial's terms' gap."""
+    boxes = scan.boxes(pair, offset, offset)
+    extents = np.array([each.stop - each.start for each in boxes[0]])
+    if extents.min() < 1:
+        return None
+    counts = np.minimum(BLOCKS if extents[-2] < extents[-1] else BLOCKS[::-1], extents[-2:])
+    edges = [np.arange(n + 1) * extent // n for n, extent in zip(counts, extents[-2:], strict=True)]
+    means, terms = [], []
+    for tile, box in zip(pair, boxes, strict=True):
+        image = scan.tiles[tile]
+        pixels = given.corrected(image.cropped(box).grey(scan.channel), tile, image.shape, box)
+        means.append(block_means(pixels, edges).ravel())
+        y, x = (
+            _powers(part.start + (edge[1:] + edge[:-1] - 1) / 2, n)
+            for edge, part, n in zip(edges, box[-2:], image.shape[-2:], strict=True)
+        )
+        terms.append((y[:, None, POWERS[:, 0]] * x[:, POWERS[:, 1]]).reshape(-1, len(POWERS)))
+    return np.tile(pair, (len(means[0]), 1)), np.column_stack(means), terms[0] - terms[1]
+
+
+def _fit(tiles: Indices, means: Floats, basis: Floats, spreads: Floats) -> Floats:
+    """Log gains, coefficients and the dark level, by robust Gauss-Newton with Gaussian priors."""
+    from scipy import sparse
+    from scipy.sparse.linalg import spsolve
+
+    count = len(spreads) - len(POWERS) - 1
+    values: Floats = np.zeros(len(spreads))
+    shared = np.broadcast_to(np.arange(count, len(spreads)), (len(tiles), len(POWERS) + 1))
+    columns = np.column_stack([tiles, shared])
+    starts = np.arange(len(tiles) + 1) * columns.shape[1]
+    darkest = max(0.0, float(np.quantile(means, 0.01)))
+    for _ in range(8):
+        gap = values[tiles[:, 0]] - values[tiles[:, 1]] + basis @ values[count:-1]
+        scale = np.exp(gap.clip(-4, 4) / 2)
+        first, second = (means[:, 0] - values[-1]) / scale, (means[:, 1] - values[-1]) * scale
+        misses, slope = first - second, -(first + second) / 2
+        noise = 1.5 * np.median(np.abs(misses)) + 1e-4
+        weights = 1 / np.sqrt(4 * noise**2 + misses**2)
+        slopes = np.column_stack([slope, -slope, slope[:, None] * basis, scale - 1 / scale])
+        entries = (slopes * weights[:, None]).ravel()
+        design = sparse.csr_array((entries, columns.ravel(), starts), (len(tiles), len(values)))
+        normal = design.T @ design + sparse.diags_array(spreads**-2)
+        force = design.T @ (weights * misses) + values / spreads**2
+        values -= spsolve(normal.tocsc(), force, permc_spec="MMD_AT_PLUS_A")
+        if spreads[0] > HELD:
+            spreads[:count] = max(GAIN_SPREADS[0], 1.5 * values[:count].std())
+    dark = np.clip(values[-1], 0, darkest)
+    if abs(dark - values[-1]) > 1e-3:  # fit the rest again, with it held at its bound
+        values = _fit(tiles, means - dark, basis, np.append(spreads[:-1], HELD))
+    values[-1] = dark
+    return values

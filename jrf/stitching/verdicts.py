@@ -1,0 +1,73 @@
+"""Whether each seam and tile lies where the pixels say."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from jrf.arrays import Floats
+from jrf.stitching.peaks import FAIR
+from jrf.stitching.scan import Match, Matches, Scan, parts
+from jrf.stitching.stage import Stage
+
+Status = Literal["good", "bad", "unverifiable"]
+RIVAL = 0.75  # of the best peak's odds
+
+
+@dataclass(frozen=True)
+class Seam:
+    """Two tiles' overlap. The residual is in pixels, and NaN if there was nothing to measure."""
+
+    first: int
+    second: int
+    status: Status
+    residual: float
+
+
+def judge_seams(scan: Scan, peaks: Matches, positions: Floats) -> tuple[Seam, ...]:
+    stage = Stage.fit(scan, peaks)
+    tolerance = max(1.0, scan.shapes.max() / 400)
+    residuals, ambiguous = [], []
+    for found, offset, expected in zip(
+        peaks, scan.offsets(positions), scan.offsets(stage.positions), strict=True
+    ):
+        odds = [match.odds + float(stage.log_prior(match.offset - expected)) for match in found]
+        least = max(FAIR, RIVAL * max(odds, default=0))
+        strong = [miss(m, offset) for m, each in zip(found, odds, strict=True) if each >= least]
+        # A peak that is far from the stage's guess can still confirm an offset.
+        highest = max((match.odds for match in found), default=0)
+        close = [miss(m, offset) for m in found if m.odds >= max(FAIR, RIVAL * highest)]
+        close = [each for each in close if each <= tolerance]
+        residuals.append(min(strong + close, default=math.nan))
+        ambiguous.append(not strong or max(odds) - sorted([0, *odds])[-2] < 2)
+    met = np.array(residuals) <= tolerance
+    # A seam that alone holds a tile is met whichever of its peaks was taken.
+    alone = np.bincount(scan.pairs[met].ravel(), minlength=len(positions))[scan.pairs].min(1) == 1
+    statuses: list[Status] = [
+        "unverifiable" if math.isnan(r) or (ok and doubt) else "good" if ok else "bad"
+        for r, ok, doubt in zip(residuals, met, alone & ambiguous, strict=True)
+    ]
+    return tuple(map(Seam, *scan.pairs.T.tolist(), statuses, residuals))
+
+
+def judge_tiles(count: int, seams: tuple[Seam, ...]) -> tuple[Status, ...]:
+    """Good tiles are joined by good seams to the largest such set, and have fewer bad seams."""
+    good, bad = (
+        np.array([(s.first, s.second) for s in seams if s.status == status], np.intp).reshape(-1, 2)
+        for status in ("good", "bad")
+    )
+    part = parts(count, good)
+    main = part == np.bincount(part).argmax()
+    n_good, n_bad = (np.bincount(each.ravel(), minlength=count) for each in (good, bad))
+    return tuple(
+        "good" if inside and g > b else "bad" if b else "unverifiable"
+        for inside, g, b in zip(main, n_good, n_bad, strict=True)
+    )
+
+
+def miss(match: Match, offset: Floats) -> float:
+    """The distance to a match. Along a ridge, where the match says little, it counts for less."""
+    gap = offset - match.offset
+    seen = gap @ match.precision @ gap * 2 * len(gap) / match.precision.trace()
+    return math.sqrt(max(0, min(gap @ gap, seen)))

@@ -1,0 +1,85 @@
+"""Ways to measure the offsets between overlapping tiles."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jrf import InputError, Match, Scan, Workers, filters
+from jrf.arrays import Array, Floats, Pixels
+from jrf.stitching.peaks import peaks
+from jrf.stitching.scan import Matches
+
+PATCH = 6  # the radius of a corner's descriptor
+AGREEMENT = 1.5  # pixels
+
+
+@dataclass(frozen=True)
+class Correlation:
+    """The peaks of each overlap's band-passed, normalised cross-correlation."""
+
+    def match(self, scan: Scan, workers: Workers) -> Matches:
+        return peaks(scan, workers)
+
+
+@dataclass(frozen=True)
+class Nominal:
+    """The stage's positions, as they are."""
+
+    def match(self, scan: Scan, workers: Workers) -> Matches:
+        return [[] for _ in scan.pairs]
+
+
+@dataclass(frozen=True)
+class Features:
+    """The offset that most pairs of like features agree on: Harris corners, or SIFT's."""
+
+    sift: bool
+
+    def match(self, scan: Scan, workers: Workers) -> Matches:
+        if scan.stage.shape[1] != 2:
+            raise InputError("The placements harris and sift take only 2-D tiles.")
+        try:
+            import cv2
+        except ModuleNotFoundError as error:
+            raise InputError(
+                "The placements harris and sift need OpenCV. In jrf's source folder, run: "
+                'pip install ".[features]"'
+            ) from error
+        jobs = zip(scan.pairs.tolist(), scan.offsets(scan.stage), strict=True)
+        return workers.map(lambda job: self._seam(cv2, scan, *job), jobs)
+
+    def _seam(self, cv2: Any, scan: Scan, pair: list[int], centre: Floats) -> list[Match]:
+        reach, found = 2 * scan.reach, []
+        for tile, box in zip(pair, scan.boxes(pair, centre - reach, centre + reach), strict=True):
+            points, descriptors = self._describe(cv2, _bytes(scan.grey(tile, box)))
+            if len(points) < 3:
+                return []
+            found.append((points + np.array([each.start for each in box]), descriptors))
+        likes = cv2.BFMatcher(cv2.NORM_L2, crossCheck=True).match(found[0][1], found[1][1])
+        offsets = np.array([found[0][0][m.queryIdx] - found[1][0][m.trainIdx] for m in likes])
+        offsets = offsets[(np.abs(offsets - centre) <= reach).all(1)]
+        agree = np.linalg.norm(offsets[:, None] - offsets, axis=2) < AGREEMENT
+        if not len(offsets) or agree.sum(1).max() < 3:
+            return []
+        best = offsets[agree[agree.sum(1).argmax()]]
+        precision = np.eye(2) * len(best) / (best.var(0).mean() + 0.05)
+        return [Match(best.mean(0), precision, 4 * float(np.log(len(best))))]
+
+    def _describe(self, cv2: Any, image: Array) -> tuple[Floats, Pixels]:
+        if self.sift:
+            keys, descriptors = cv2.SIFT_create(500).detectAndCompute(image, None)
+            return np.array([key.pt[::-1] for key in keys]), descriptors
+        corners = cv2.goodFeaturesToTrack(image, 500, 0.001, 4, useHarrisDetector=True)
+        points = np.zeros((0, 2), int) if corners is None else corners[:, 0, ::-1].astype(int)
+        windows = np.lib.stride_tricks.sliding_window_view(
+            np.pad(image, PATCH, "reflect"), (2 * PATCH + 1,) * 2
+        )
+        patches = windows[tuple(points.T)].reshape(-1, (2 * PATCH + 1) ** 2).astype(np.float32)
+        patches -= patches.mean(1, keepdims=True)
+        return points.astype(float), patches / (np.linalg.norm(patches, axis=1)[:, None] + 1e-6)
+
+
+def _bytes(pixels: Pixels) -> Array:
+    low, high = filters.robust_range(pixels, 0.001)
+    return ((pixels - low) * (255 / (high - low or 1))).clip(0, 255).astype(np.uint8)
