@@ -182,11 +182,13 @@ class Image:
         return Image(self.pixels if pixels is None else pixels, **{**kept, "path": None, **changes})
 
     def cropped(self, box: tuple[slice, ...]) -> "Image":
-        """A view of a part of the pixels, with any channels first. Its affine is not moved."""
+        """A view of a part of the pixels, which is not checked again. Its affine is not moved."""
+        index, part = list(box), object.__new__(Image)
+        if self.channel_axis is not None:
+            index.insert(self.channel_axis, slice(None))
         mask = None if self.mask is None else self.mask[box]
-        if self.channel_axis is None:
-            return self.changed(self.pixels[box], mask=mask)
-        return self.changed(self.channels[(slice(None), *box)], channel_axis=0, mask=mask)
+        vars(part).update(vars(self), pixels=self.pixels[tuple(index)], mask=mask, path=None)
+        return part
 
     def blank(self, shape: Shape) -> "Image":
         """Unset pixels of this type and these channels, in another spatial shape."""

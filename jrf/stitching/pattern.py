@@ -12,14 +12,14 @@ from jrf.threads import SERIAL, Workers
 
 CELLS = 24  # along each side of a tile
 FEWEST_TILES, MOST_TILES = 8, 128
-LEAST_AGREEMENT = 0.35
+LEAST_AGREEMENT = 0.3
 
 
 def common_pattern(scan: Scan, shading: Shading, workers: Workers) -> Pixels | None:
     """A flat field for what `shading` leaves, or None if it could be the scene's own.
 
     The median over the tiles is taken of gradients, since a sample may cover half of them, but its
-    edges do not. It counts only as far as the scan's halves agree on it, both ways.
+    edges do not. It counts only if the scan's halves agree on it, both ways.
     """
     shape = scan.tiles[0].shape[-2:]
     if len(scan.tiles) < FEWEST_TILES or (scan.shapes[:, -2:] != shape).any() or min(shape) < CELLS:
@@ -42,7 +42,9 @@ def common_pattern(scan: Scan, shading: Shading, workers: Workers) -> Pixels | N
     agreement = min(_agreement(slopes[np.argsort(x)]) for x in scan.stage[chosen, -2:].T)
     if agreement < LEAST_AGREEMENT:
         return None
-    field = _integrated(np.median(slopes, 0)) * 2 * agreement / (1 + agreement)
+    typical = np.median(slopes, 0)
+    variance = (1.86 * np.median(np.abs(slopes - typical), 0)) ** 2 / len(slopes)  # of a median
+    field = _integrated(typical**3 / (typical**2 + variance + 1e-20))
     flat, steps = np.empty(shape, np.float32), CELLS / np.array(shape)
     # A border that goes on in a straight line, for the half cell beyond the last centres.
     padded = np.exp(np.pad(field, 1, "reflect", reflect_type="odd")).astype(np.float32)

@@ -16,6 +16,7 @@ DEGREE = 4
 POWERS = np.array([(i, d - i) for d in range(1, DEGREE + 1) for i in range(d + 1)])
 BLOCKS = (4, 16)  # across an overlap, and along it
 GAIN_SPREADS = (0.01, 0.3)  # the least, and the first guess
+LARGEST_RATIO = 4  # between two tiles' values of one place
 HELD = 1e-7  # the spread of what is not estimated
 # Overlaps cannot see a pattern that repeats with the grid, so high powers are held near zero.
 POWER_SPREADS = np.array([0.3, 0.3, 0.02, 0.02])[POWERS.sum(1) - 1]
@@ -60,15 +61,16 @@ def estimate(scan: Scan, given: Shading, *, gains: bool, flat: bool, workers: Wo
     if not blocks:
         return given
     tiles, means, basis = (np.concatenate(each) for each in zip(*blocks, strict=True))
-    known = np.isfinite(means).all(1)
+    # Such gaps come from a dropped frame, and signed values such as heights are not light.
+    known = means.max(1) < LARGEST_RATIO * means.min(1)
+    if not known.any() or np.nanquantile(means, 0.02) < -0.05 * means[known].mean():
+        return given
     tiles, means, basis = tiles[known], means[known], basis[known]
-    if not means.size or means.mean() <= 0 or np.quantile(means, 0.02) < -0.05 * means.mean():
-        return given  # signed values, such as heights, are not light
     spreads = np.concatenate(
         [
             np.full(len(scan.tiles), GAIN_SPREADS[1] if gains else HELD),
             POWER_SPREADS if flat else np.full(len(POWERS), HELD),
-            [0.1 if gains and flat else HELD],
+            [0.3 if gains and flat else HELD],
         ]
     )
     level = means.mean()
@@ -95,10 +97,13 @@ def _settle_ramps(scan: Scan, logs: Floats, coefficients: Floats) -> None:
     """
     centres = (2 * scan.stage + scan.shapes)[:, -2:] / scan.shapes.mean(0)[-2:]
     scatter = logs.std()
-    for term, places in zip((1, 0), (centres - centres.mean(0)).T, strict=True):
-        if abs(coefficients[term]) * np.linalg.norm(places) < 3.5 * scatter:
-            logs -= coefficients[term] * places
-            coefficients[term] = 0
+    for axis, places in enumerate((centres - centres.mean(0)).T):
+        # The slope between opposite overlaps, which lie at about 0.9 from the centre.
+        along, across = POWERS[:, axis], POWERS[:, 1 - axis]
+        tilt = coefficients @ (along % 2 * 0.9 ** (along - 1) * (1 - across % 2) / (across + 1))
+        if abs(tilt) * np.linalg.norm(places) < 3.5 * scatter:
+            logs -= tilt * places
+            coefficients[1 - axis] -= tilt
 
 
 def _powers(indices: Floats | Indices, length: int) -> Floats:

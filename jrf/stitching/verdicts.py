@@ -27,7 +27,7 @@ class Seam:
 
 def judge_seams(scan: Scan, peaks: Matches, positions: Floats) -> tuple[Seam, ...]:
     stage = Stage.fit(scan, peaks)
-    tolerance = max(1.0, scan.shapes.max() / 400)
+    tolerance = max(1.0, scan.shapes.max() / 256)
     residuals, ambiguous = [], []
     for found, offset, expected in zip(
         peaks, scan.offsets(positions), scan.offsets(stage.positions), strict=True
