@@ -9,6 +9,7 @@ from common import heading, row, timed
 
 # isort: split
 import numpy as np
+from scipy import ndimage
 
 import jrf
 from jrf.experiments import cut_tiles, landscape
@@ -64,15 +65,26 @@ def multiview(tiles, stage):
 
 
 def errors_of(found, true):
-    gaps = np.asarray(found) - true
+    """Of the tiles whose true position is not NaN."""
+    gaps = (np.asarray(found) - true)[np.isfinite(true[:, 0])]
     return np.linalg.norm(gaps - np.median(gaps, 0), axis=1)
 
 
 def scans(slides, trials, largest=5, **options):
+    """Tiles with only blank glass in their overlaps get no true position: no tool can know it."""
+    details = [ndimage.gaussian_filter(x, 1) - ndimage.gaussian_filter(x, 6) for x in slides]
     for seed in range(trials):
-        slide = slides[seed % len(slides)]
+        slide, detail = slides[seed % len(slides)], details[seed % len(slides)]
         grid = np.minimum(largest, (np.array(slide.shape) - 612) // 461 + 1)
-        yield cut_tiles(slide, tuple(grid), seed=seed, **options)
+        tiles, stage, true = cut_tiles(slide, tuple(grid), seed=seed, **options)
+        seen = np.zeros(len(tiles), bool)
+        for pair in jrf.Scan([jrf.Image(tile) for tile in tiles], stage).pairs:
+            corners = true[pair].astype(int)
+            seen[pair] |= (
+                detail[tuple(map(slice, corners.max(0), corners.min(0) + 512))].std() > 0.008
+            )
+        if seen.sum() > 1:
+            yield tiles, stage, np.where(seen[:, None], true, np.nan)
 
 
 def beside_peers(slides, trials):

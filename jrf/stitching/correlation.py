@@ -91,13 +91,14 @@ def _halvings(extents: list[int], spans: list[float], effort: int) -> list[list[
 
 @cache
 def _gaussian(sigma: float) -> Pixels:
-    taps = np.exp(-0.5 * (np.arange(-int(2.5 * sigma), int(2.5 * sigma) + 1) / sigma) ** 2)
+    taps = np.exp(-0.5 * (np.arange(-int(2 * sigma), int(2 * sigma) + 1) / sigma) ** 2)
     return np.asarray(taps / taps.sum(), np.float32)
 
 
 def _detail(pixels: Pixels, halvings: list[list[int]], order: list[int]) -> Pixels:
     """A band-pass, with the axes in a new order so that the kernels get long rows."""
-    pixels = np.subtract(pixels.transpose(order), pixels.flat[0], order="C")
+    pixels = np.array(pixels.transpose(order), order="C")
+    pixels -= pixels.flat[0]  # so that a constant leaves exactly nothing
     for steps in halvings:
         taps = [filters.BINOMIAL] * pixels.ndim
         pixels = filters.correlate(pixels, taps, steps=[steps[axis] for axis in order])
@@ -124,7 +125,7 @@ def _odds(height: Floats, count: Floats) -> Floats:
 def _summits(odds: Floats, most: int) -> list[tuple[Floats, float]]:
     """The local maxima that come near the highest, with their places between the samples."""
     highest, summits = odds.max(), []
-    places = np.argwhere(odds > max(0, 0.6 * highest - 1))
+    places = np.argwhere(odds > max(0, 0.7 * highest - 1))
     for place in places[np.argsort(-odds[tuple(places.T)], kind="stable")[:200]].tolist():
         value = odds[tuple(place)]
         if odds[tuple(slice(max(i - 1, 0), i + 2) for i in place)].max() > value:
@@ -189,7 +190,7 @@ def _summit(surface: Floats) -> tuple[Floats, float, Floats]:
     ndim, basis = surface.ndim, _derivatives(len(surface) // 2)
     place, units = np.zeros(ndim), np.eye(ndim, dtype=int)
     twice = tuple(units[:, None] + units[:, :, None])
-    for _ in range(3):
+    for _ in range(2):
         table = surface  # ends with an axis for the order of the derivative along each axis
         for x in place.tolist():
             table = table.reshape(len(surface), -1).T @ (basis @ x ** np.arange(len(surface))).T

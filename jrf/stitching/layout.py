@@ -20,7 +20,7 @@ ORDERS = ("rows", "columns", "snake-rows", "snake-columns")
 CORNERS = ("top-left", "top-right", "bottom-left", "bottom-right")
 NAMED = r"(?<![a-z])(?:{})[_ -]?(\d+)"
 ROW, COLUMN = NAMED.format("row|r|y"), NAMED.format("column|col|c|x")
-SAMPLES = (3, 24)  # seams to look at: first a few, then more if those leave a doubt
+SAMPLES = (2, 6, 24)  # seams to look at: first a few, then more if those leave a doubt
 LARGEST_OVERLAP = 0.7
 NO_OVERLAP = "The tiles do not overlap, or share no detail."
 

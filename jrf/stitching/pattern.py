@@ -12,7 +12,7 @@ from jrf.threads import SERIAL, Workers
 
 CELLS = 24  # along each side of a tile
 FEWEST_TILES, MOST_TILES = 8, 128
-LEAST_AGREEMENT = 0.3
+LEAST_AGREEMENT = 0.35
 
 
 def common_pattern(scan: Scan, shading: Shading, workers: Workers) -> Pixels | None:

@@ -91,10 +91,12 @@ class Scan:
         return tuple(first), tuple(second)
 
     def grey(self, index: int, box: tuple[slice, ...]) -> Pixels:
-        """A copy of a part of a tile, with what is missing filled in smoothly."""
+        """A part of a tile, with what is missing filled in smoothly. Do not write to it."""
         part = self.tiles[index].cropped(box)
-        pixels = np.array(part.grey(self.channel, offset=part.pedestal(self.channel)), order="C")
-        filters.inpaint(pixels)
+        pixels = part.grey(self.channel, offset=part.pedestal(self.channel))
+        if part.dtype.kind == "f" or part.usable is not None:
+            pixels = np.array(pixels, order="C")
+            filters.inpaint(pixels)
         return pixels
 
 
