@@ -284,3 +284,24 @@ def test_tiles_of_different_places_are_refused(overlap):
     tiles = [texture((SIDE, SIDE), seed) for seed in range(6)]
     with pytest.raises(jrf.InputError, match="do not overlap"):
         jrf.mosaic(tiles, grid=(2, 3), overlap=overlap)
+
+
+@pytest.mark.parametrize("layout", [{"grid": (4, 3)}, {"grid": (3, 4), "order": "snake-rows"}])
+def test_a_wrong_layout_is_not_called_good(layout):
+    with pytest.warns(jrf.AlignmentWarning, match="seams are bad"):
+        assert not jrf.mosaic(scan()[0], **layout).good
+
+
+def test_thin_stacks_are_placed_by_their_means():
+    volume = texture((3, 90, 150))
+    tiles = [jrf.Image(volume[..., x : x + 90], channel_axis=None) for x in (0, 60)]
+    result = jrf.mosaic(tiles, positions=[[0, 0, 0], [0, 2, 57]])
+    assert_allclose(result.positions, [[0, 0, 0], [0, 0, 60]], atol=0.02)
+    assert_allclose(result.image, volume, atol=0.01)
+
+
+def test_the_stage_alone_can_lay_out_tiles_that_do_not_touch():
+    tiles = [SLIDE[:20, :20], SLIDE[:20, 30:50]]
+    result = jrf.mosaic(tiles, positions=[[0, 0], [0, 30]], placement="nominal")
+    assert result.verdicts == ("unverifiable",) * 2
+    assert_allclose(result.image.pixels[:, 30:], tiles[1], atol=1e-6)

@@ -56,10 +56,7 @@ def search(
     origin = np.array([a.start - b.start for a, b in zip(*boxes, strict=True)])
     start, end = np.floor((low - origin) / steps), np.ceil((high - origin) / steps)
     order = np.argsort(extents, kind="stable")
-    a, b = (
-        _detail(scan.grey(i, box), halvings, order.tolist())
-        for i, box in zip(pair, boxes, strict=True)
-    )
+    a, b = _sides(scan, pair, boxes, halvings, order.tolist())
     surface = _correlate(a, b, start[order].tolist(), (end - start + 1)[order].tolist())
     heights, counts = surface.transpose(0, *(1 + order.argsort()))
     # Samples of a halved image are nearly independent.
@@ -73,6 +70,28 @@ def search(
         else:
             peaks.append(Peak(offset, value))
     return peaks
+
+
+def energies(scan: Scan, pair: Sequence[int], offset: Floats) -> tuple[float, float]:
+    """The mean square of the detail in an overlap's plainer side, and in its sides' difference."""
+    whole = np.rint(offset).tolist()
+    boxes = scan.boxes(pair, whole, whole)
+    extents = [each.stop - each.start for each in boxes[0]]
+    if min(extents) < THINNEST:
+        return 0.0, 0.0
+    a, b = _sides(scan, pair, boxes, [[1] * len(whole)], np.argsort(extents).tolist())
+    first, second, apart = (float(np.square(x).mean()) for x in (a, b, a - b))
+    return min(first, second), apart
+
+
+def _sides(
+    scan: Scan,
+    pair: Sequence[int],
+    boxes: Sequence[tuple[slice, ...]],
+    halvings: list[list[int]],
+    order: list[int],
+) -> list[Pixels]:
+    return [_detail(scan.grey(*each), halvings, order) for each in zip(pair, boxes, strict=True)]
 
 
 def _halvings(extents: list[int], spans: list[float], effort: int) -> list[list[int]]:
@@ -150,10 +169,7 @@ def _refined(scan: Scan, pair: Sequence[int], near: Floats) -> Match | None:
         if min(extents) < THINNEST:
             return None
         order, radius = np.argsort(extents, kind="stable"), RADIUS[ndim]
-        a, b = (
-            _detail(scan.grey(i, box), [[1] * ndim], order.tolist())
-            for i, box in zip(pair, boxes, strict=True)
-        )
+        a, b = _sides(scan, pair, boxes, [[1] * ndim], order.tolist())
         # Each tile's middle against the other tile: noise biases the two in opposite ways.
         inner, start, size = (slice(radius, -radius),) * ndim, [0.0] * ndim, [2.0 * radius + 1]
         forth = _correlate(a, np.ascontiguousarray(b[inner]), start, size * ndim)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from jrf import hookspecs, inputs, registry
@@ -95,7 +94,8 @@ def mosaic(
         correction, turns = Correction.of(images, gains, flat), None
         if channel is not None:
             channel = inputs.index_into(channel, images[0].n_channels, "channel")
-        scan = Scan(images, np.zeros((len(images), images[0].ndim)), channel)
+        scan = Scan.unplaced(images, channel)
+        ndim = scan.stage.shape[1]
         if positions is None and all(x is None for x in (grid, order, pattern, overlap)):
             positions = layout.in_headers(images)
         if positions is None:
@@ -103,7 +103,8 @@ def mosaic(
             scan = layout.on_grid(scan, cells, overlap, corner, workers)
         else:
             given = as_stage(positions, images, pixel_size)
-            scan, turns = replace(scan, stage=given.positions), given.turns
+            scan = replace(scan, stage=given.positions[:, -ndim:])
+            turns = given.turns[:, -1:] if ndim == 2 else given.turns
             scan = layout.mirrored(scan, layout.signs_of(corner, scan))
         if measuring and not len(scan.pairs):
             raise InputError(
@@ -142,7 +143,10 @@ def mosaic(
         elif turns is not None and not measuring:
             poses = Poses(best.positions, turns)
     ranking = tuple(ranks[index] for index in standing)
-    result = Mosaic(scan, poses.from_zero(scan.shapes), seams, ranking, correction, threads)
+    poses = poses.from_zero(scan.shapes).in_space(images[0].ndim)
+    result = Mosaic(
+        Scan(images, poses.positions, channel), poses, seams, ranking, correction, threads
+    )
     bad = sum(seam.status == "bad" for seam in seams)
     if bad:
         warnings.warn(f"{bad} of {len(seams)} seams are bad.", AlignmentWarning, 2)

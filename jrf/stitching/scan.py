@@ -9,7 +9,7 @@ import numpy as np
 
 from jrf import filters
 from jrf.arrays import Floats, Indices, Pixels
-from jrf.image import Image
+from jrf.image import SHORTEST_AXIS, Image
 
 NEIGHBOURS = {2: 8, 3: 14}
 LEAST_FACE = 0.25  # the share of a tile's side that a seam must have, unless nothing else joins
@@ -44,6 +44,13 @@ class Scan:
     tiles: Sequence[Image]
     stage: Floats
     channel: int | None = None
+
+    @classmethod
+    def unplaced(cls, tiles: Sequence[Image], channel: int | None) -> "Scan":
+        """With all positions 0. Stacks too thin to search in depth give way to their means."""
+        if tiles[0].ndim == 3 and min(tile.shape[0] for tile in tiles) < SHORTEST_AXIS:
+            tiles, channel = [Image(tile.grey(channel).mean(0)) for tile in tiles], None
+        return cls(tiles, np.zeros((len(tiles), tiles[0].ndim)), channel)
 
     @cached_property
     def shapes(self) -> Indices:

@@ -68,6 +68,8 @@ def rank(
 def _evidence(scan: Scan, candidate: Candidate, everyone: Sequence[Candidate]) -> Mass:
     offsets, even = scan.offsets(candidate.positions), EVEN * max(1, scan.shapes.max() / 512)
     residuals = np.array([seam.residual for seam in candidate.seams])
+    unlike = np.isnan(residuals) & np.array([s.status == "bad" for s in candidate.seams], bool)
+    residuals[unlike] = scan.reach.max()
     measured = np.isfinite(residuals)
     loops = [
         min(miss(match, offset) for match in found)

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from jrf.arrays import Floats
+from jrf.stitching.correlation import energies
 from jrf.stitching.peaks import FAIR
 from jrf.stitching.scan import Match, Matches, Scan, parts
 from jrf.stitching.stage import Stage
@@ -17,7 +18,7 @@ RIVAL = 0.75  # of the best peak's odds
 
 @dataclass(frozen=True)
 class Seam:
-    """Two tiles' overlap. The residual is in pixels, and NaN if there was nothing to measure."""
+    """Two tiles' overlap. The residual is in pixels, and NaN without a strong peak."""
 
     first: int
     second: int
@@ -46,9 +47,23 @@ def judge_seams(scan: Scan, peaks: Matches, positions: Floats) -> tuple[Seam, ..
     alone = np.bincount(scan.pairs[met].ravel(), minlength=len(positions))[scan.pairs].min(1) == 1
     statuses: list[Status] = [
         "unverifiable" if math.isnan(r) or (ok and doubt) else "good" if ok else "bad"
-        for r, ok, doubt in zip(residuals, met, alone & ambiguous, strict=True)
+        for r, ok, doubt in zip(residuals, met, alone & np.array(ambiguous, bool), strict=True)
     ]
+    for seam in _unlike(scan, peaks, positions, np.flatnonzero(met).tolist()):
+        statuses[seam] = "bad"
     return tuple(map(Seam, *scan.pairs.T.tolist(), statuses, residuals))
+
+
+def _unlike(scan: Scan, peaks: Matches, positions: Floats, met: list[int]) -> list[int]:
+    """Seams without a peak whose sides both have clear detail, as when the layout is wrong."""
+    silent = [seam for seam, found in enumerate(peaks) if all(m.odds < FAIR for m in found)]
+    if not silent or not met:
+        return []
+    offsets = scan.offsets(positions)
+    sample = [energies(scan, scan.pairs[s], offsets[s]) for s in met[:: len(met) // 8 + 1]]
+    detail, noise = np.median(sample, 0)
+    least = max(detail / 2, 2 * noise)
+    return [seam for seam in silent if energies(scan, scan.pairs[seam], offsets[seam])[0] > least]
 
 
 def judge_tiles(count: int, seams: tuple[Seam, ...]) -> tuple[Status, ...]:
