@@ -9,12 +9,14 @@ from jrf.arrays import Floats
 from jrf.errors import AlignmentWarning, InputError
 from jrf.image import Image
 from jrf.pipeline import register
+from jrf.stitching.peaks import peaks
 from jrf.stitching.poses import Poses
 from jrf.stitching.scan import Match, Matches, Scan
 from jrf.stitching.solver import adjust, solve
 from jrf.threads import Workers
 
 LARGEST_TURN = 0.1  # radians between neighbours
+SURE = 15  # log odds
 
 
 @dataclass(frozen=True)
@@ -45,15 +47,25 @@ def turned(scan: Scan, positions: Floats, workers: Workers) -> tuple[Poses, Matc
         LARGEST_TURN,
     )
     rotations, matches = Poses(positions, turns).rotations(), []
-    for (a, b), joint in zip(scan.pairs, joints, strict=True):
-        matches.append([] if joint is None else [_match(scan, a, b, joint, rotations)])
+    for (a, b), joint, shifts in zip(scan.pairs, joints, peaks(scan, workers), strict=True):
+        if joint:
+            matches.append([_match(scan, a, b, joint, rotations, SURE)])
+        else:  # a correlation peak holds at the overlap's middle
+            middles = [(_middle(scan, a, b, each.offset), each.odds) for each in shifts]
+            matches.append([_match(scan, a, b, j, rotations, odds) for j, odds in middles])
     return Poses(solve(scan, matches), turns), matches
 
 
-def _match(scan: Scan, a: int, b: int, joint: _Joint, rotations: Floats) -> Match:
+def _match(scan: Scan, a: int, b: int, joint: _Joint, rotations: Floats, odds: float) -> Match:
     between = rotations[a] @ joint.first - rotations[b] @ joint.second
     offset = between + (scan.shapes[a] - scan.shapes[b]) / 2
-    return Match(offset, np.eye(len(offset)) / joint.error**2, 15)
+    return Match(offset, np.eye(len(offset)) / joint.error**2, odds)
+
+
+def _middle(scan: Scan, a: int, b: int, offset: Floats) -> _Joint:
+    middle = (np.maximum(offset, 0) + np.minimum(scan.shapes[a], offset + scan.shapes[b])) / 2
+    first, second = middle - scan.shapes[a] / 2, middle - offset - scan.shapes[b] / 2
+    return _Joint(first, second, np.zeros(0), error=0.2, lever=0)
 
 
 def _register(scan: Scan, pair: list[int], offset: Floats) -> _Joint | None:
