@@ -107,7 +107,8 @@ def beside_peers(slides, trials):
 
 def growth(slide):
     heading("Tiles of 256 px", "Placing, CPU ms a tile", "Blending", "Worst tile, px")
-    for side in (5, 10, 20, 40):
+    ours(*cut_tiles(slide, (2, 2))[:2])  # imports are not timed
+    for side in (10, 20, 40):
         tiles, stage, true = cut_tiles(slide, (side, side), 256, overlap=0.2)
         result, placing = timed(partial(jrf.mosaic, tiles, positions=stage, threads=1))
         blending = timed(partial(getattr, result, "image"))[1]
