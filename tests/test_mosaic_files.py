@@ -48,6 +48,13 @@ def test_a_grid_in_the_order_of_the_numbers(folder):
     assert tifffile.imread("out/mosaic.tif").dtype == np.uint16
 
 
+def test_files_listed_by_hand_keep_their_order(folder):
+    words = [folder / f"{letter}.tif" for letter in "qwertyuiopas"]
+    for name, word in zip(NAMES, words, strict=True):
+        (folder / "in" / name).rename(word)
+    assert_true(placed(*words, "--grid", "3x4"))
+
+
 def test_a_spreadsheet_in_micrometres_and_another_order(folder):
     rows = [f"C:\\scan\\{n};{x / 2};{y / 2};7" for n, (y, x) in zip(NAMES, STAGE, strict=True)]
     text = "\r\n".join(

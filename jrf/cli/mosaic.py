@@ -109,9 +109,12 @@ def _in_order(files: list[Path]) -> list[Path]:
     if len(files) == 1 and files[0].is_dir():
         inside = sorted(files[0].iterdir())
         files = [each for each in inside if io.suffix_of(each.name) and each.name[0] != "."]
-    digits = [re.sub(r"\D", "", str(file)) for file in files]
-    if [str(file) for file in files] != sorted(map(str, files)) and digits != sorted(digits):
-        return files
+    else:
+        names = [str(file) for file in files]
+        digits = [re.sub(r"\D", "", name) for name in names]
+        one_series = len({re.sub(r"\d+", "0", name) for name in names}) == 1
+        if not one_series or (names != sorted(names) and digits != sorted(digits)):
+            return files  # the user's own order
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
 
 
