@@ -13,7 +13,7 @@ from jrf.geometry import MatrixMap
 from jrf.resample import warp
 from jrf.threads import SERIAL
 
-__all__ = ["SENSORS", "Trial", "corrupt", "displace", "landscape", "phantom"]
+__all__ = ["SENSORS", "Trial", "corrupt", "cut_tiles", "displace", "landscape", "phantom"]
 
 SENSORS = ("visible", "infrared", "thermal", "radar")
 # What each sensor sees of: five kinds of field, water, a road, a roof, and a fire.
