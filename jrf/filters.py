@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jrf import kernels
-from jrf.arrays import Array, Pixels
+from jrf.arrays import Array, Floats, Pixels
 from jrf.threads import SERIAL, Workers
 
 BINOMIAL = np.array([1, 4, 6, 4, 1], np.float32) / 16
@@ -23,6 +23,12 @@ def volume(image: Array) -> Array:
 def volumes(stack: Array) -> Array:
     """`volume` for each image along the first axis."""
     return stack if stack.ndim == 4 else stack[:, None]
+
+
+def gaussian(sigma: float, reach: int) -> Floats:
+    """Taps with a sum of 1, out to `reach` pixels on each side."""
+    taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
+    return np.asarray(taps / taps.sum())
 
 
 def correlate(

@@ -99,7 +99,9 @@ def _resampled(result: Result, contents: Contents) -> tuple[Writers, Layouts]:
     layouts: Layouts = [
         storage.layout_of(x, f"aligned/{name}", frame) for frame, x in enumerate(images)
     ]
-    return {f"aligned/{name}": partial(io.encode_frames, images)}, layouts
+    if images[0].channel_axis is None:
+        return {f"aligned/{name}": partial(io.encode, whole)}, layouts
+    return {f"aligned/{name}": partial(io.encode_times, images)}, layouts
 
 
 def _corrected(result: Result) -> tuple[Writers, Layouts]:

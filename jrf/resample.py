@@ -177,9 +177,7 @@ def _against_aliasing(to_index: PointMap, shape: Shape) -> list[Floats]:
     taps = []
     for shrink in geometry.spacings(geometry.linearise(to_index, shape).T):
         sigma = math.sqrt((shrink**2 - 1) / 6) if shrink > 1.3 else 1e-3
-        reach = min(round(3 * sigma), 4096)
-        weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
-        taps.append(weights / weights.sum())
+        taps.append(filters.gaussian(sigma, min(round(3 * sigma), 4096)))
     return taps
 
 

@@ -88,8 +88,8 @@ class Result:
     @cached_property
     def grid(self) -> Grid:
         """That of the outputs: the reference's, or a part or an extension of it."""
-        kept = [index for index, verdict in enumerate(self.verdicts) if verdict.status != "failed"]
-        return grid_for(self.settings.frame, [self.route(index, self.reference) for index in kept])
+        routes = [self.route(index, self.reference) for index in self._kept]
+        return grid_for(self.settings.frame, routes)
 
     @cached_property
     def aligned(self) -> tuple[Image, ...]:
@@ -127,9 +127,7 @@ class Result:
             moved = self.images is not None and not self._is_in_place(index)
             to_index = self.route(index).to_source if moved else None
             sources.append(Source(image, inputs.label(index, image), to_index))
-        failed = [
-            index for index, verdict in enumerate(self.verdicts) if verdict.status == "failed"
-        ]
+        failed = set(range(len(sources))).difference(self._kept)
         kept = arranged(sources, weights, self.reference if polarity is None else polarity, failed)
         with Workers(self.threads) as workers:
             return fuse_sources(kept, self.grid, chosen, workers)
@@ -190,10 +188,14 @@ class Result:
     @cached_property
     def _estimate(self) -> tuple[Image, Fields]:
         """The registration's EM, carried on from its windows to every pixel."""
-        kept = [index for index, verdict in enumerate(self.verdicts) if verdict.status != "failed"]
-        kept.sort(key=lambda index: index != self.reference)
+        kept = sorted(self._kept, key=lambda index: index != self.reference)
         rule = Continuation(self.fitted, kept, self.settings.method, len(self.grids))
         return self.fuse(rule=rule), rule.fields[0]
+
+    @property
+    def _kept(self) -> list[int]:
+        """The images that did not fail."""
+        return [index for index, verdict in enumerate(self.verdicts) if verdict.status != "failed"]
 
     def _is_in_place(self, index: int) -> bool:
         return index == self.reference and self.settings.frame == "reference"

@@ -65,11 +65,11 @@ class StructuralSimilarity:
     """The mean over the sources of Wang et al.'s SSIM, in Gaussian windows with a sigma of 1.5."""
 
     def score(self, sources: Pixels, fused: Pixels, workers: Workers) -> float:
-        taps = np.exp(-0.5 * (np.arange(-5, 6) / 1.5) ** 2)
+        taps = filters.gaussian(1.5, 5)
         inner = tuple(slice(5, -5) if length > 10 else slice(None) for length in fused.shape)
 
         def mean(values: Pixels) -> Pixels:
-            return filters.correlate(values, [taps / taps.sum()] * values.ndim, workers)[inner]
+            return filters.correlate(values, [taps] * values.ndim, workers)[inner]
 
         def similarity(source: Pixels) -> float:
             # In sums and differences, whose moments cancel less than those of the images.

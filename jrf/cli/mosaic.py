@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 import jrf
 from jrf.cli import terminal
-from jrf.cli.options import Json, Overwrite, Quiet, Threads
+from jrf.cli.options import Json, OutputFolder, Overwrite, Quiet, Threads
 from jrf.errors import InputError
 
 
@@ -20,7 +20,7 @@ def mosaic(
         list[Path],
         Argument(help="Tiles; or their folder, a file that lists them, or one OME-TIFF with all."),
     ],
-    output: Annotated[Path, Option("--output", "-o", help="The folder to write.")],
+    output: OutputFolder,
     positions: Annotated[
         Path | None, Option(help="A CSV file with x and y, or a TileConfiguration.txt.")
     ] = None,

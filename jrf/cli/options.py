@@ -14,6 +14,7 @@ Threads = Annotated[int | None, Option(help="By default, one for each core.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only errors.")]
 Json = Annotated[bool, Option("--json", help="Print the outcome as JSON.")]
+OutputFolder = Annotated[Path, Option("--output", "-o", help="The folder to write.")]
 OutputFile = Annotated[Path, Option("--output", "-o", help="The file to write.")]
 
 

@@ -7,14 +7,14 @@ from typer import Argument, Option
 
 import jrf
 from jrf.cli import terminal
-from jrf.cli.options import RULES, Json, Overwrite, Quiet, Threads, place
+from jrf.cli.options import RULES, Json, OutputFolder, Overwrite, Quiet, Threads, place
 
 
 def register(
     files: Annotated[
         list[Path], Argument(help="Images or DICOM folders; or one file with bands or frames.")
     ],
-    output: Annotated[Path, Option("--output", "-o", help="The folder to write.")],
+    output: OutputFolder,
     transform: Annotated[
         str, Option(help="auto, translation, rigid, similarity, affine, homography, or a plugin's.")
     ] = "auto",

@@ -66,16 +66,13 @@ def encode(image: Image, file: Path) -> None:
     elif suffix.lower() in PICTURE_DEPTHS:
         name = "pictures"
     else:
-        name = "geo" if suffix.lower() == ".jp2" or _is_map(image) else "tiff"
+        name = "geo" if suffix.lower() == ".jp2" or is_map(image) else "tiff"
     _module(name).write(image, file)
 
 
-def encode_frames(frames: Sequence[Image], file: Path) -> None:
-    """Write images of one grid as one file, as `read_frames` would find them."""
-    if frames[0].channel_axis is None:
-        encode(joined(frames), file)
-    else:
-        _module("tiff").write_times(frames, file)
+def encode_times(frames: Sequence[Image], file: Path) -> None:
+    """Write images with channels as the time points of one TIFF, as `read_frames` finds them."""
+    _module("tiff").write_times(frames, file)
 
 
 def joined(frames: Sequence[Image]) -> Image:
@@ -143,7 +140,7 @@ def holds(image: Image) -> bool:
     return False
 
 
-def _is_map(image: Image) -> bool:
+def is_map(image: Image) -> bool:
     return image.space not in (None, "RAS", "µm")
 
 

@@ -14,6 +14,7 @@ from rasterio.errors import NotGeoreferencedWarning
 from jrf.arrays import Floats
 from jrf.errors import InputError
 from jrf.image import Header, Image, check_shape
+from jrf.io import is_map
 from jrf.io.tiff import GREATEST_COMPRESSION
 
 # From (row, column) at pixel centres to GDAL's (column, row) at pixel corners.
@@ -67,7 +68,7 @@ def write(image: Image, file: Path) -> None:
             "QUALITY": 100,
             "WRITE_METADATA": "YES",
         }
-    if image.space not in (None, "RAS", "µm"):
+    if is_map(image):
         options |= {
             "transform": _transform(image.affine),
             "crs": None if image.space == NO_CRS else image.space,

@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from jrf import kernels
 from jrf.formation import Expectation, Formation, Patches, Summary, log_likelihood
 from jrf.mixture import Mixture, Posterior, Samples
 from jrf.registration.group import Group
@@ -87,9 +86,7 @@ class JointFormation:
 
 def _pull(mixture: Mixture, samples: Samples, posterior: Posterior) -> Pull:
     total = Pull.none(samples.values)
-    fixed = mixture.centres, mixture.precisions, posterior.weights
-    pixels = np.arange(samples.values.shape[2])
-    kernels.mixture_pull(samples.values, *fixed, pixels, 1, total.residual, total.precision)
+    total.add_mixture(mixture, samples, posterior, np.arange(samples.values.shape[2]), 1)
     return total
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jrf import kernels
 from jrf.arrays import Floats, Indices, Pixels
 from jrf.hookspecs import Family
-from jrf.mixture import Mixture, Samples, Statistics
+from jrf.mixture import Mixture, Posterior, Samples, Statistics
 from jrf.registration.group import Group
 from jrf.registration.windows import Batch, Windows
 
@@ -29,6 +29,18 @@ class Pull:
         n_blocks, n_images, _, lanes = values.shape
         precision = np.zeros((n_blocks, n_images, n_images, lanes), np.float32)
         return cls(np.zeros(values.shape, np.float32), precision)
+
+    def add_mixture(
+        self,
+        mixture: Mixture,
+        samples: Samples,
+        posterior: Posterior,
+        pixels: Indices,
+        scale: float,
+    ) -> None:
+        """Add `scale` times a mixture's pull, from samples of these pixels of each window."""
+        fixed = mixture.centres, mixture.precisions, posterior.weights
+        kernels.mixture_pull(samples.values, *fixed, pixels, scale, self.residual, self.precision)
 
 
 class Term(Protocol):
@@ -105,16 +117,7 @@ class JointIntensity:
         samples, pixels = _samples(batch), _spread_pixels(*batch.gradients.shape[2:4])
         posterior = mixture.expect(samples)
         scale = self.weight * batch.values.shape[2] / len(pixels)
-        kernels.mixture_pull(
-            samples.values,
-            mixture.centres,
-            mixture.precisions,
-            posterior.weights,
-            pixels,
-            scale,
-            total.residual,
-            total.precision,
-        )
+        total.add_mixture(mixture, samples, posterior, pixels, scale)
         return mixture.summarise(samples, posterior, learn_dof=self.learn_dof)
 
     def updated(self, summaries: Sequence[Statistics]) -> Self:

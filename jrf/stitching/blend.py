@@ -13,13 +13,12 @@ from jrf.geometry import MatrixMap
 from jrf.image import Image, check_shape
 from jrf.resample import assembled, sample, store, warp
 from jrf.stitching.poses import Poses
+from jrf.stitching.scan import Box
 from jrf.stitching.shading import Shading
 from jrf.threads import SERIAL, Workers
 
 BLOCK = {2: (512, 1024), 3: (64, 256, 256)}
 MARGIN = 12  # pixels that a spline looks beyond a block
-
-Box = tuple[slice, ...]
 
 
 def blend(
@@ -71,8 +70,7 @@ def _add(
 ) -> None:
     """Add a tile's weighted channels and then its weights to sums (n_channels + 1, *shape)."""
     shape = sums.shape[1:]
-    ends = np.array(list(product(*((0, n - 1) for n in shape))), float)
-    corners = MatrixMap(to_tile)(ends)
+    corners = geometry.apply(to_tile, geometry.corners(shape))
     start = np.clip(np.floor(corners.min(0)).astype(int) - MARGIN, 0, np.subtract(tile.shape, 2))
     stop = np.clip(np.ceil(corners.max(0)).astype(int) + MARGIN, start + 2, tile.shape)
     box = tuple(map(slice, start, stop))

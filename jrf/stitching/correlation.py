@@ -30,9 +30,14 @@ def matches(scan: Scan, pair: Sequence[int], centre: Floats, reach: Floats) -> l
     found: list[Match] = []
     for peak in search(scan, pair, centre - reach, centre + reach):
         match = _refined(scan, pair, peak.offset)
-        if match and all(np.abs(match.offset - other.offset).max() > 1 for other in found):
+        if match and is_new(match, found):
             found.append(match)
     return sorted(found, key=lambda match: -match.odds)
+
+
+def is_new(match: Match, known: Sequence[Match]) -> bool:
+    """Whether it is another peak than any of those."""
+    return all(np.abs(match.offset - other.offset).max() > 1 for other in known)
 
 
 def search(
@@ -74,12 +79,10 @@ def search(
 
 def energies(scan: Scan, pair: Sequence[int], offset: Floats) -> tuple[float, float]:
     """The mean square of the detail in an overlap's plainer side, and in its sides' difference."""
-    whole = np.rint(offset).tolist()
-    boxes = scan.boxes(pair, whole, whole)
-    extents = [each.stop - each.start for each in boxes[0]]
+    boxes, extents = scan.overlap(pair, offset)
     if min(extents) < THINNEST:
         return 0.0, 0.0
-    a, b = _sides(scan, pair, boxes, [[1] * len(whole)], np.argsort(extents).tolist())
+    a, b = _sides(scan, pair, boxes, [[1] * len(offset)], np.argsort(extents).tolist())
     first, second, apart = (float(np.square(x).mean()) for x in (a, b, a - b))
     return min(first, second), apart
 
@@ -110,8 +113,7 @@ def _halvings(extents: list[int], spans: list[float], effort: int) -> list[list[
 
 @cache
 def _gaussian(sigma: float) -> Pixels:
-    taps = np.exp(-0.5 * (np.arange(-int(2 * sigma), int(2 * sigma) + 1) / sigma) ** 2)
-    return np.asarray(taps / taps.sum(), np.float32)
+    return filters.gaussian(sigma, int(2 * sigma)).astype(np.float32)
 
 
 def _detail(pixels: Pixels, halvings: list[list[int]], order: list[int]) -> Pixels:
@@ -164,8 +166,7 @@ def _refined(scan: Scan, pair: Sequence[int], near: Floats) -> Match | None:
     """The summit of a polynomial through the correlations at whole shifts."""
     ndim, whole = len(near), np.rint(near)
     for _ in range(3):
-        boxes = scan.boxes(pair, whole.tolist(), whole.tolist())
-        extents = [each.stop - each.start for each in boxes[0]]
+        boxes, extents = scan.overlap(pair, whole)
         if min(extents) < THINNEST:
             return None
         order, radius = np.argsort(extents, kind="stable"), RADIUS[ndim]

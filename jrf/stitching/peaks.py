@@ -29,11 +29,7 @@ def _measure(scan: Scan, workers: Workers) -> Matches:
         centres = scan.offsets(positions)
         more = workers.map(lambda s: correlation.matches(scan, pairs[s], centres[s], reach), seams)
         for seam, new in zip(seams, more, strict=True):
-            found[seam] += [
-                match
-                for match in new
-                if all(np.abs(match.offset - old.offset).max() > 1 for old in found[seam])
-            ]
+            found[seam] += [match for match in new if correlation.is_new(match, found[seam])]
 
     every, reach = list(range(len(pairs))), scan.reach.astype(float)
     look(every, scan.stage, reach)

@@ -15,7 +15,7 @@ from jrf.stitching.poses import Poses
 
 NAME_COLUMNS = ("name", "file", "filename", "tile", "image")
 TURNS = {2: ["rotation"], 3: ["rotation_zy", "rotation_zx", "rotation_yx"]}
-FIJI_LINE = re.compile(r"^([^#;\n][^;\n]*);[^;\n]*;\s*\(([^)\n]*)\)", re.MULTILINE)
+FIJI_LINE = re.compile(r"^([^#;\n][^;\n]*);[^;\n]*;\s*\(([^)\n]*)\)")
 
 
 @dataclass(frozen=True)

@@ -69,8 +69,7 @@ def _middle(scan: Scan, a: int, b: int, offset: Floats) -> _Joint:
 
 
 def _register(scan: Scan, pair: list[int], offset: Floats) -> _Joint | None:
-    whole = np.rint(offset).tolist()
-    boxes = scan.boxes(pair, whole, whole)
+    boxes = scan.overlap(pair, offset)[0]
     try:
         parts = [
             Image(scan.grey(*each), channel_axis=None) for each in zip(pair, boxes, strict=True)

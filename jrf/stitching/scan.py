@@ -34,6 +34,7 @@ class Match:
     odds: float
 
 
+Box = tuple[slice, ...]
 Matches = Sequence[Sequence[Match]]  # for each seam
 
 
@@ -88,7 +89,7 @@ class Scan:
 
     def boxes(
         self, pair: Sequence[int], low: Iterable[float], high: Iterable[float]
-    ) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
+    ) -> tuple[Box, Box]:
         """The part of each of two tiles that can overlap at an offset from `low` to `high`."""
         first, second = [], []
         for a, b, lo, hi in zip(*self.shapes[list(pair)].tolist(), low, high, strict=True):
@@ -97,7 +98,13 @@ class Scan:
             second.append(slice(max(0, -hi), max(0, -hi, min(b, a - lo))))
         return tuple(first), tuple(second)
 
-    def grey(self, index: int, box: tuple[slice, ...]) -> Pixels:
+    def overlap(self, pair: Sequence[int], offset: Floats) -> tuple[tuple[Box, Box], list[int]]:
+        """The part that each of two tiles shares at the nearest whole offset, and its shape."""
+        whole = np.rint(offset).tolist()
+        boxes = self.boxes(pair, whole, whole)
+        return boxes, [each.stop - each.start for each in boxes[0]]
+
+    def grey(self, index: int, box: Box) -> Pixels:
         """A part of a tile, with what is missing filled in smoothly. Do not write to it."""
         part = self.tiles[index].cropped(box)
         pixels = part.grey(self.channel, offset=part.pedestal(self.channel))

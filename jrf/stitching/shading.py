@@ -56,7 +56,7 @@ class Shading:
 
 def estimate(scan: Scan, given: Shading, *, gains: bool, flat: bool, workers: Workers) -> Shading:
     """For the channel of a scan whose positions are right, what `given` leaves to be corrected."""
-    jobs = zip(scan.pairs.tolist(), np.rint(scan.offsets(scan.stage)).tolist(), strict=True)
+    jobs = zip(scan.pairs.tolist(), scan.offsets(scan.stage), strict=True)
     blocks = [each for each in workers.map(lambda job: _blocks(scan, given, *job), jobs) if each]
     if not blocks:
         return given
@@ -111,12 +111,11 @@ def _powers(indices: Floats | Indices, length: int) -> Floats:
 
 
 def _blocks(
-    scan: Scan, given: Shading, pair: list[int], offset: list[float]
+    scan: Scan, given: Shading, pair: list[int], offset: Floats
 ) -> tuple[Indices, Floats, Floats] | None:
     """For each block of an overlap: the tiles, their means, and the polynomial's terms' gap."""
-    boxes = scan.boxes(pair, offset, offset)
-    extents = np.array([each.stop - each.start for each in boxes[0]])
-    if extents.min() < 1:
+    boxes, extents = scan.overlap(pair, offset)
+    if min(extents) < 1:
         return None
     counts = np.minimum(BLOCKS if extents[-2] < extents[-1] else BLOCKS[::-1], extents[-2:])
     edges = [np.arange(n + 1) * extent // n for n, extent in zip(counts, extents[-2:], strict=True)]
