@@ -53,23 +53,53 @@ def _itk(model: str, ndim: int):
     return sitk, sitk.AffineTransform(ndim) if model == "affine" else rigid
 
 
+def _elastix(fixed: np.ndarray, moving: np.ndarray, settings):
+    import SimpleITK as sitk
+
+    settings["FinalBSplineInterpolationOrder"] = ["1"]
+    run = sitk.ElastixImageFilter()
+    run.SetLogToConsole(False)
+    run.SetNumberOfThreads(1)
+    run.SetFixedImage(sitk.GetImageFromArray(fixed))
+    run.SetMovingImage(sitk.GetImageFromArray(moving))
+    run.SetParameterMap(settings)
+    with tempfile.TemporaryDirectory() as scratch, _quiet():
+        run.SetOutputDirectory(scratch)
+        run.Execute()
+    return run.GetTransformParameterMap()[0]
+
+
+def elastix_bspline(images: Sequence[np.ndarray], spacing: float) -> list[Callable]:
+    """The default B-spline map with this final grid spacing. It gives maps of points."""
+    sitk = _itk("affine", images[0].ndim)[0]
+
+    def fitted(image: np.ndarray) -> Callable:
+        found = _elastix(images[0], image, sitk.GetDefaultParameterMap("bspline", 4, spacing))
+        transform = sitk.BSplineTransform(image.ndim)
+        keys = "GridSize", "GridOrigin", "GridSpacing", "GridDirection"
+        transform.SetFixedParameters([float(value) for key in keys for value in found[key]])
+        transform.SetParameters([float(value) for value in found["TransformParameters"]])
+        return lambda points: np.array(
+            [transform.TransformPoint(p) for p in points[:, ::-1].tolist()]
+        )[:, ::-1]
+
+    return [np.asarray, *map(fitted, images[1:])]
+
+
+def stackreg(images: Sequence[np.ndarray], reference: str) -> Matrices:
+    """pystackreg's rigid body, against the "first" or the "previous" frame."""
+    from pystackreg import StackReg
+
+    found = StackReg(StackReg.RIGID_BODY).register_stack(np.array(images), reference=reference)
+    return [in_array_order(matrix) for matrix in found]
+
+
 def elastix(images: Sequence[np.ndarray], model: str) -> Matrices:
     """The default parameter map. Its time includes one linear resampling."""
     matrices = [np.eye(images[0].ndim + 1)]
     for image in images[1:]:
         sitk, transform = _itk(model, image.ndim)
-        settings = sitk.GetDefaultParameterMap(model, n_levels(image))
-        settings["FinalBSplineInterpolationOrder"] = ["1"]
-        run = sitk.ElastixImageFilter()
-        run.SetLogToConsole(False)
-        run.SetNumberOfThreads(1)
-        run.SetFixedImage(sitk.GetImageFromArray(images[0]))
-        run.SetMovingImage(sitk.GetImageFromArray(image))
-        run.SetParameterMap(settings)
-        with tempfile.TemporaryDirectory() as scratch, _quiet():
-            run.SetOutputDirectory(scratch)
-            run.Execute()
-        found = run.GetTransformParameterMap()[0]
+        found = _elastix(images[0], image, sitk.GetDefaultParameterMap(model, n_levels(image)))
         transform.SetCenter([float(value) for value in found["CenterOfRotationPoint"]])
         transform.SetParameters([float(value) for value in found["TransformParameters"]])
         matrices.append(in_array_order(matrix_of(transform.TransformPoint, image.ndim)))

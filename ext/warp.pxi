@@ -5,7 +5,6 @@ from libc.math cimport rint, rintf
 from libc.stdint cimport int8_t, int16_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 cdef enum:
-    RUN = 16 * LANES  # points in a strip
     SPLINE_MARGIN = 2
     ROWS_AHEAD = 5
 
@@ -251,61 +250,36 @@ cdef void _round(
 
 
 cdef int _describe_warp(
-    Grid *grid, const void *data, const Py_ssize_t *shape, const double[:, ::1] matrix, bint cubic
+    Grid *grid, const void *data, const Py_ssize_t *shape, Places places, bint cubic,
+    const Py_ssize_t *out,
 ) except -1:
     cdef Py_ssize_t axis, first
     _describe(grid, <const float *>data, shape)
     first = grid.first_axis
-    _require_shape(matrix.shape, (4 - first, 4 - first), "matrix")
+    places.require(first, out)
     _require(not cubic or min(shape[first], shape[1], shape[2]) > 4, "spline")
     for axis in range(first, 3):
         grid.ahead += grid.stride[axis] * <Py_ssize_t>rintf(
-            _clip(<float>(ROWS_AHEAD * matrix[axis - first, 1 - first]), -64, 64)
+            _clip(<float>(ROWS_AHEAD * places.matrix[axis - first, 1 - first]), -64, 64)
         )
     return 0
 
 
-cdef void _place_strip(
-    const double *matrix, Py_ssize_t first, Py_ssize_t z, Py_ssize_t y, Py_ssize_t x, Py_ssize_t n,
-    float *points,
-) noexcept nogil:
-    """Where the `n` pixels from (z, y, x) on lie in the source."""
-    cdef Py_ssize_t ndim = 3 - first, axis
-    cdef int32_t i
-    cdef float start, step
-    cdef float depths[RUN]
-    cdef float *line
-    cdef const double *row
-    cdef bint projective = False
-    for axis in range(ndim + 1):
-        projective |= matrix[ndim * (ndim + 1) + axis] != (axis == ndim)
-    for axis in range(ndim + projective):
-        line = &depths[0] if axis == ndim else points + (first + axis) * RUN
-        row = matrix + axis * (ndim + 1)
-        start = <float>((row[ndim] + row[ndim - 1] * x) + (row[ndim - 2] * y + row[0] * z))
-        step = <float>row[ndim - 1]
-        for i in range(<int32_t>_round_up(n)):
-            line[i] = start + step * i
-    for axis in range(first if projective else 3, 3):
-        for i in range(<int32_t>_round_up(n)):
-            points[axis * RUN + i] /= depths[i]
-
-
 def warp(
     const float[:, :, ::1] source not None,
-    const double[:, ::1] matrix not None,
+    Places places not None,
     bint cubic,
     float margin,
     sample_t[:, :, ::1] out not None,
     Py_ssize_t part,
     Py_ssize_t parts,
 ):
-    """Resample onto a grid. The homogeneous matrix leads from its indices to the source's.
+    """Resample onto a grid. `places` leads from its indices to the source's.
 
     An integer `out` gets the flat index of the nearest pixel, and the pixels are not read.
     """
     cdef Grid grid
-    _describe_warp(&grid, &source[0, 0, 0], source.shape, matrix, cubic)
+    _describe_warp(&grid, &source[0, 0, 0], source.shape, places, cubic, out.shape)
     _require_part(part, parts)
     cdef float points[3 * RUN]
     cdef Py_ssize_t n_rows = out.shape[0] * out.shape[1], row, z, y, strip, x, n
@@ -315,13 +289,13 @@ def warp(
             for strip in range((out.shape[2] + RUN - 1) // RUN):
                 x = strip * RUN
                 n = min(<Py_ssize_t>RUN, out.shape[2] - x)
-                _place_strip(&matrix[0, 0], grid.first_axis, z, y, x, n, points)
+                places.strip(z, y, x, n, points)
                 _resample(&grid, grid.data, points, n, cubic, margin, &out[z, y, x])
 
 
 def warp_rounded(
     const pixel_t[:, :, ::1] source not None,
-    const double[:, ::1] matrix not None,
+    Places places not None,
     bint cubic,
     float margin,
     double low,
@@ -333,7 +307,7 @@ def warp_rounded(
 ):
     """`warp` and `round_into` in one pass, without an image of floats between them."""
     cdef Grid grid
-    _describe_warp(&grid, &source[0, 0, 0], source.shape, matrix, cubic)
+    _describe_warp(&grid, &source[0, 0, 0], source.shape, places, cubic, out.shape)
     _require(not cubic or sizeof(pixel_t) == sizeof(float), "spline")
     _require_shape(known.shape, (out.shape[0], out.shape[1], out.shape[2]), "known")
     _require_part(part, parts)
@@ -346,7 +320,7 @@ def warp_rounded(
             for strip in range((out.shape[2] + RUN - 1) // RUN):
                 x = strip * RUN
                 n = min(<Py_ssize_t>RUN, out.shape[2] - x)
-                _place_strip(&matrix[0, 0], grid.first_axis, z, y, x, n, points)
+                places.strip(z, y, x, n, points)
                 _resample(&grid, &source[0, 0, 0], points, n, cubic, margin, &values[0])
                 _round(values, n, 0, low, high, &out[z, y, x], &known[z, y, x])
 

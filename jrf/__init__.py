@@ -19,6 +19,7 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 # Each name is imported on first use, so that ``jrf --help`` does not wait for NumPy.
 _HOMES = {
     "AlignmentWarning": "errors",
+    "Deformation": "hookspecs",
     "Family": "hookspecs",
     "FusionRule": "hookspecs",
     "Image": "image",

@@ -2,6 +2,7 @@ from jrf.errors import AlignmentWarning as AlignmentWarning
 from jrf.errors import InputError as InputError
 from jrf.errors import PluginWarning as PluginWarning
 from jrf.geometry import MatrixMap as MatrixMap
+from jrf.hookspecs import Deformation as Deformation
 from jrf.hookspecs import Family as Family
 from jrf.hookspecs import FusionRule as FusionRule
 from jrf.hookspecs import LearningFamily as LearningFamily

@@ -9,11 +9,20 @@ from numpy.typing import ArrayLike
 
 from jrf import filters, geometry, linear
 from jrf.arrays import Array, Floats, Pixels, Shape
-from jrf.geometry import MatrixMap
+from jrf.geometry import MatrixMap, PointMap
 from jrf.resample import warp
 from jrf.threads import SERIAL
 
-__all__ = ["SENSORS", "Trial", "corrupt", "cut_tiles", "displace", "landscape", "phantom"]
+__all__ = [
+    "SENSORS",
+    "Trial",
+    "corrupt",
+    "cut_tiles",
+    "displace",
+    "distort",
+    "landscape",
+    "phantom",
+]
 
 SENSORS = ("visible", "infrared", "thermal", "radar")
 # What each sensor sees of: five kinds of field, water, a road, a roof, and a fire.
@@ -159,6 +168,36 @@ def displace(
         for image, m in zip(images, to_scene, strict=True)
     ]
     return Trial(moved, to_scene)
+
+
+def distort(
+    images: Sequence[ArrayLike], *, size: float = 3, nodes: int = 5, seed: int = 0
+) -> tuple[list[Pixels], list[PointMap]]:
+    """Warp each of some aligned images by its own smooth field.
+
+    The field goes through `nodes` random points a side, whose spread in pixels is `size`. Each map
+    leads from a warped image's indices to the scene's.
+    """
+    from scipy import ndimage
+
+    rng, shape = np.random.default_rng(seed), np.shape(images[0])
+    pitch = (np.array(shape) - 1) / (nodes - 1)
+
+    def through(field: Floats) -> PointMap:
+        def to_scene(points: Floats) -> Floats:
+            places = (points / pitch).T
+            moves = [ndimage.map_coordinates(each, places, mode="nearest") for each in field]
+            return np.asarray(points + np.stack(moves, 1))
+
+        return to_scene
+
+    maps = [through(rng.normal(0, size, (len(shape),) + (nodes,) * len(shape))) for _ in images]
+    pixels = np.indices(shape, float).reshape(len(shape), -1).T
+    warped = [
+        ndimage.map_coordinates(np.asarray(image, np.float32), move(pixels).T, mode="nearest")
+        for image, move in zip(images, maps, strict=True)
+    ]
+    return [each.reshape(shape) for each in warped], maps
 
 
 def cut_tiles(

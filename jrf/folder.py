@@ -15,6 +15,7 @@ from jrf.errors import InputError
 from jrf.geometry import MatrixMap
 from jrf.image import Image
 from jrf.result import Result
+from jrf.route import Route
 from jrf.threads import Workers
 
 Writers = dict[str, Callable[[Path], object]]  # by path in the folder
@@ -128,12 +129,17 @@ def _exported(result: Result) -> Writers:
     for index in range(len(result.grids)):
         route = result.route(index, result.reference)
         mapping = route.to_source
-        if not isinstance(mapping, MatrixMap):
-            raise InputError("Only a linear transform can be exported.")
-        writers[f"transforms/{index}.txt"] = partial(np.savetxt, X=mapping.matrix, fmt="%.17g")
-        if geometry.is_affine(mapping.matrix):
+        if isinstance(mapping, MatrixMap):
+            writers[f"transforms/{index}.txt"] = partial(np.savetxt, X=mapping.matrix, fmt="%.17g")
+        if isinstance(mapping, MatrixMap) and geometry.is_affine(mapping.matrix):
             writers[f"transforms/{index}.tfm"] = partial(write_text, route.to_itk())
+        else:
+            writers[f"transforms/{index}.mha"] = partial(_write_field, route)
     return writers
+
+
+def _write_field(route: Route, file: Path) -> None:
+    file.write_bytes(route.to_itk_field())
 
 
 def _names(images: Sequence[Image]) -> list[str]:

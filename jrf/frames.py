@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from jrf import geometry
-from jrf.arrays import Floats
+from jrf.arrays import Floats, Shape
 from jrf.errors import InputError
 from jrf.image import Grid, check_shape
 from jrf.route import Route
@@ -20,10 +20,8 @@ def grid_for(frame: Frame, routes: Sequence[Route]) -> Grid:
     reference = routes[0].target
     if frame == "reference":
         return reference
-    outlines = np.array(
-        [route.map_points(geometry.corners(route.source.shape)) for route in routes]
-    )
-    lows, highs = outlines.min(1).round(6), outlines.max(1).round(6)
+    outlines = np.array([route.map_points(_border(route.source.shape, routes)) for route in routes])
+    lows, highs = np.nanmin(outlines, 1).round(6), np.nanmax(outlines, 1).round(6)
     if frame == "union":
         low, high = np.floor(lows.min(0)), np.ceil(highs.max(0))
     else:
@@ -34,11 +32,16 @@ def grid_for(frame: Frame, routes: Sequence[Route]) -> Grid:
     return replace(reference, shape=shape, affine=reference.affine @ shift)
 
 
+def _border(shape: Shape, routes: Sequence[Route]) -> Floats:
+    straight = all(hasattr(route.transform, "matrix") for route in routes)
+    return geometry.corners(shape) if straight else geometry.outline(shape)
+
+
 def _within(low: Floats, high: Floats, routes: Sequence[Route]) -> tuple[Floats, Floats]:
     """Shrink a box until every source covers it, each time on the side where that helps most."""
     ndim, maps = len(low), [route.to_source for route in routes]
     lasts = np.array([route.source.shape for route in routes])[:, None] - 1
-    unit = geometry.corners((2,) * ndim)
+    unit = _border((2,) * ndim, routes)
 
     def overhang(box: Floats) -> float:
         corners = np.array([each(box[0] + unit * (box[1] - box[0])) for each in maps])

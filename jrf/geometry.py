@@ -59,24 +59,48 @@ class Chain:
 
 @dataclass(frozen=True, eq=False)
 class NewtonInverse:
-    """The inverse of a smooth map. A point that has none gives NaN."""
+    """The inverse of a smooth map. A point that has none gives NaN.
+
+    `rough` is an approximate inverse. By default it is that of the map's slope at the origin.
+    """
 
     inverse: PointMap
+    rough: PointMap | None = None
 
     def __call__(self, points: Floats) -> Floats:
-        ndim = points.shape[1]
-        guess = MatrixMap(linearise(self.inverse, (2,) * ndim)).inverse(points)
-        step = np.zeros_like(guess)
-        for _ in range(30):
-            here = self.inverse(guess)
-            slopes = np.stack([self.inverse(guess + 0.01 * e) - here for e in np.eye(ndim)], -1)
-            solvable = np.abs(np.nan_to_num(np.linalg.det(np.nan_to_num(slopes)))) > 0
-            slopes[~solvable] = np.eye(ndim)
-            step = 0.01 * np.linalg.solve(slopes, (points - here)[..., None])[..., 0]
-            guess = np.where(solvable[:, None], guess + step, np.nan)
-            if not (np.abs(step) > 1e-6).any():
-                break
-        return np.where((np.abs(step) < 1e-3).all(1, keepdims=True), guess, np.nan)
+        rough = self.rough or MatrixMap(linearise(self.inverse, (2,) * points.shape[1])).inverse
+        found, left = np.full(points.shape[::-1], np.nan), np.arange(len(points))
+        goal, guess = points.T, rough(points).T  # the long axis is last, for speed
+        gap, share = goal - self.inverse(guess.T).T, np.ones(len(points))
+        with np.errstate(all="ignore"):
+            for count in range(100):
+                if count % 2 == 0 or count > 4:  # at first, the slopes serve two steps
+                    nudged = (guess + 0.02 * axis[:, None] for axis in np.eye(len(goal)))
+                    back = _inverted([(self.inverse(x.T).T - goal + gap) / 0.02 for x in nudged])
+                step = (back * gap).sum(1)
+                if count % 2 and (settled := ~(np.abs(step).max(0) > 2e-4)).any():
+                    found[:, left[settled]] = (guess + step)[:, settled]
+                    left, share = left[~settled], share[~settled]
+                    goal, guess, gap, step = (x[:, ~settled] for x in (goal, guess, gap, step))
+                if not left.size:
+                    break
+                tried = guess + share * step
+                after = goal - self.inverse(tried.T).T
+                nearer = (after * after).sum(0) < (gap * gap).sum(0)
+                guess, gap = np.where(nearer, tried, guess), np.where(nearer, after, gap)
+                share = np.where(nearer, np.minimum(2 * share, 1), share / 4)
+        return found.T
+
+
+def _inverted(columns: list[Floats]) -> Floats:
+    """(ndim, ndim, n): the inverses of the small matrices whose columns are (ndim, n)."""
+    if len(columns) == 2:
+        (a, c), (b, d) = columns
+        rows = np.array([[d, -b], [-c, a]])
+    else:
+        rows = np.array([np.cross(columns[i - 2], columns[i - 1], axis=0) for i in range(3)])
+    inverses: Floats = rows / (rows[0] * columns[0]).sum(0)
+    return inverses
 
 
 def compose(*maps: PointMap) -> MatrixMap | Chain:
@@ -100,7 +124,10 @@ def linearise(forward: PointMap, shape: Shape) -> Floats:
     """The affine matrix that is nearest to a map, over a grid of this shape."""
     if hasattr(forward, "matrix") and is_affine(forward.matrix):
         return np.asarray(forward.matrix)
-    return fit(lattice(shape), forward(lattice(shape)), {"shear"})
+    points = lattice(shape)
+    moved = forward(points)
+    known = np.isfinite(moved).all(1)
+    return fit(points[known], moved[known], {"shear"}) if known.any() else np.eye(len(shape) + 1)
 
 
 def fit(points: Floats, targets: Floats, motions: Container[str]) -> Floats:
@@ -160,6 +187,12 @@ def spacings(matrix: Floats) -> Floats:
 
 def corners(shape: Shape) -> Floats:
     return _spread(shape, (0.0, 1.0))
+
+
+def outline(shape: Shape) -> Floats:
+    """Points along the border of a grid, which a map that bends may carry beyond its corners."""
+    points = _spread(shape, tuple(np.linspace(0, 1, 33 if len(shape) == 2 else 7).tolist()))
+    return points.compress(((points == 0) | (points == points[-1])).any(1), 0)
 
 
 def lattice(shape: Shape) -> Floats:

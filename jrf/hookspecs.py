@@ -6,13 +6,16 @@ immutable, and may be called from several threads at once.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import pluggy
 
 from jrf.arrays import Floats, Pixels, Shape
 from jrf.stitching.scan import Matches, Scan
 from jrf.threads import Workers
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 hookspec = pluggy.HookspecMarker("jrf")
 hookimpl = pluggy.HookimplMarker("jrf")
@@ -58,7 +61,7 @@ class Transform(Protocol):
     def __call__(self, points: Floats) -> Floats:
         """Map points (n, ndim)."""
 
-    def jacobian(self, points: Floats) -> Floats:
+    def jacobian(self, points: Floats) -> Any:
         """(n, ndim, n_parameters): how far each parameter of a step moves the points in the frame.
 
         ``self.stepped(step)(points)`` is close to ``self(points + self.jacobian(points) @ step)``.
@@ -70,6 +73,32 @@ class Transform(Protocol):
 
     def to_dict(self) -> dict[str, Any]:
         """What `TransformModel.from_dict` needs, in types that JSON has."""
+
+
+@runtime_checkable
+class Deformation(Transform, Protocol):
+    """A transform with many nodes, each of which moves the points near it along every axis.
+
+    Its Jacobian is a sparse array (n_points, n_nodes), and a step is (n_nodes, ndim). Its model
+    must name a ``linear_start``, which is fitted first.
+    """
+
+    @property
+    def parameters(self) -> Floats:
+        """(n_nodes, ndim), in pixels of the frame. They are 0 at the start."""
+
+    @property
+    def spacing(self) -> float:
+        """The distance between neighbouring nodes, in pixels of the frame."""
+
+    def penalty(self) -> "csr_array":
+        """(n_nodes, n_nodes): the quadratic form of the bending energy, for each axis alike."""
+
+    def refined(self) -> "Deformation":
+        """The same map, with nodes half as far apart."""
+
+    def stepped(self, step: Floats) -> "Deformation":
+        """The transform after a step, or after as much of it as does not fold."""
 
 
 @runtime_checkable

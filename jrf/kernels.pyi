@@ -1,5 +1,7 @@
 """Signatures of the compiled loops. Each is documented in its source under ``ext/``."""
 
+from scipy.sparse import csr_array
+
 from jrf.arrays import Array, Floats, Indices, Pixels
 
 LEVEL: str
@@ -9,6 +11,27 @@ SPLINE_MARGIN: int
 class Level:
     def __init__(self, pixels: Pixels, to_index: Floats, low: float, gain: float) -> None: ...
 
+class Places:
+    def __init__(self, matrix: Floats, lattice: Pixels | None = None, shift: int = 0) -> None: ...
+    def fill(self, out: Pixels) -> None: ...
+
+class Springs:
+    def __init__(
+        self,
+        jacobian: csr_array,
+        transposed: csr_array,
+        penalty: csr_array,
+        coupling: Pixels,
+        tensor: Pixels,
+        free: Pixels,
+    ) -> None: ...
+    def solve(
+        self, force: Pixels, scales: Pixels, tolerance: float, iterations: int, out: Pixels
+    ) -> int: ...
+
+def window_springs(
+    gradients: Pixels, precision: Pixels, damping: float, coupling: Pixels, tensor: Pixels
+) -> None: ...
 def filter_planes(
     source: Pixels,
     row_taps: Pixels,
@@ -24,11 +47,11 @@ def filter_planes(
 ) -> None: ...
 def all_finite(values: Pixels) -> bool: ...
 def warp(
-    source: Pixels, matrix: Floats, cubic: bool, margin: float, out: Array, part: int, parts: int
+    source: Pixels, places: Places, cubic: bool, margin: float, out: Array, part: int, parts: int
 ) -> None: ...
 def warp_rounded(
     source: Array,
-    matrix: Floats,
+    places: Places,
     cubic: bool,
     margin: float,
     low: float,

@@ -20,8 +20,8 @@ from jrf.model import Model
 from jrf.origins import likest
 from jrf.prepare import build_pyramids
 from jrf.presets import Method
-from jrf.registration.align import align
 from jrf.registration.models import Models, model_of
+from jrf.registration.series import register_group
 from jrf.registration.verdict import judge
 from jrf.result import Result, Settings
 from jrf.threads import Workers
@@ -54,8 +54,9 @@ def register(
         Two or more arrays, paths or `Image` objects, all 2-D or all 3-D. They are not copied, so
         leave them unchanged until the result's `aligned` and `fused` have been computed.
     transform
-        "translation", "rigid", "similarity", "affine", "homography", or a plugin's model. "auto"
-        takes the simplest that the images do not reject, or rigid for volumes with an affine.
+        "translation", "rigid", "similarity", "affine", "homography", "bspline", or a plugin's
+        model. "auto" takes the simplest matrix that the images do not reject, or rigid for volumes
+        with an affine.
     reference
         The image whose grid the outputs have. It has no special weight in the estimate.
     method
@@ -102,7 +103,7 @@ def register(
         poses = as_poses(group, initial, model_of(models.fitted))
         pyramids = build_pyramids(inputs.with_masks(group, masks), chosen, channel, workers)
         run = chosen.plan(family, group[0].ndim, np.random.default_rng(seed), workers)
-        found = align(pyramids, poses, models, run, report)
+        found = register_group(pyramids, poses, models, run, report)
         verdicts = judge(found, reference)
     report("Registered", 1.0)
     for index, verdict in enumerate(verdicts):

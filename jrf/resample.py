@@ -10,13 +10,13 @@ from jrf.arrays import Array, Flags, Floats, Pixels, Shape
 from jrf.errors import InputError
 from jrf.geometry import PointMap
 from jrf.image import Grid, Image
+from jrf.places import places_of
 from jrf.threads import Workers
 
 Interpolation = Literal["cubic", "linear", "nearest", "label"]
 
 REACH = 0.5  # a pixel covers this much beyond its centre
 SHORT_TYPES = (np.uint8, np.int16, np.uint16)  # which a kernel reads and writes as they are
-POINTS_PER_TASK = 1 << 16
 # The inverse of the cubic B-spline's filter decays as (sqrt 3 - 2)^|k|, to 2e-6 at 10 pixels.
 SPLINE_TAPS = (3**0.5 - 2) ** np.abs(np.arange(-10, 11))
 SPLINE_TAPS /= SPLINE_TAPS.sum()
@@ -87,10 +87,10 @@ def _interpolate(
     cubic: bool,
 ) -> None:
     """One channel into a plane of its own type. For integers, what is missing leaves `known`."""
-    if out.dtype in SHORT_TYPES and hasattr(to_index, "matrix") and image.usable is None:
+    if out.dtype in SHORT_TYPES and image.usable is None:
         pixels = np.ascontiguousarray(image.channels[channel], out.dtype)
         source = filters.volume(_prefiltered(pixels, to_index, out.shape, workers, cubic))
-        how = (np.ascontiguousarray(to_index.matrix), cubic, REACH, *_limits(out))
+        how = (places_of(to_index, out.shape, workers), cubic, REACH, *_limits(out))
         outputs = (filters.volume(out), filters.volume(known.view(np.uint8)))
         workers.share(kernels.warp_rounded, source, *how, *outputs, size=out.size)
         return
@@ -144,19 +144,8 @@ def sample(
     reach: float = REACH,
 ) -> None:
     """Values into a float `out`, or the nearest pixels' flat indices into an integer one."""
-    source = filters.volume(source)
-    if hasattr(to_index, "matrix"):
-        arguments = (np.ascontiguousarray(to_index.matrix), cubic, reach, filters.volume(out))
-        workers.share(kernels.warp, source, *arguments, size=out.size)
-        return
-
-    def task(start: int) -> None:
-        part = out.reshape(-1)[start : start + POINTS_PER_TASK]
-        points = np.array(np.unravel_index(np.arange(start, start + len(part)), out.shape), float)
-        indices = np.ascontiguousarray(to_index(points.T).T, np.float32)
-        kernels.interpolate(source, indices, cubic, reach, part)
-
-    workers.map(task, range(0, out.size, POINTS_PER_TASK))
+    arguments = (places_of(to_index, out.shape, workers), cubic, reach, filters.volume(out))
+    workers.share(kernels.warp, filters.volume(source), *arguments, size=out.size)
 
 
 def _prefiltered(

@@ -173,7 +173,7 @@ class Result:
         header_only
             Whether to copy NIfTI or GeoTIFF files with a corrected affine, and not resample them.
         export
-            Whether to write each linear transform for ITK, and as a plain matrix.
+            Whether to write each transform for ITK, and as a plain matrix if it has one.
         """
         from jrf import folder as output  # which reads results, and so imports this module
 

@@ -11,8 +11,9 @@ from jrf.errors import InputError
 from jrf.geometry import Chain, MatrixMap
 from jrf.image import Grid, Image
 from jrf.inputs import ImageLike
+from jrf.places import everywhere
 from jrf.resample import Interpolation, resample
-from jrf.threads import Workers
+from jrf.threads import SERIAL, Workers
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,20 +92,52 @@ class Route:
         It is in LPS millimetres for NIfTI and DICOM. Otherwise it is in pixels, with x first, for
         images whose spacing is 1.
         """
-        medical = self.source.space == self.target.space == "RAS"
-        mapping, ndim = self.transform if medical else self.to_source, len(self.source.shape)
+        fixed, moving = self._itk_frames()
+        mapping = geometry.compose(fixed.inverse, self.to_source, moving)
         if not isinstance(mapping, MatrixMap) or not geometry.is_affine(mapping.matrix):
-            raise InputError("Only an affine or simpler transform can be written for ITK.")
-        change = (
-            geometry.scaling([-1, -1, 1][:ndim])
-            if medical
-            else np.eye(ndim + 1)[[*range(ndim)[::-1], -1]]
-        )
-        matrix = change @ mapping.matrix @ change
-        parameters = [*matrix[:-1, :-1].ravel().tolist(), *matrix[:-1, -1].tolist()]
+            raise InputError("A .tfm file holds only an affine transform. Use `to_itk_field`.")
+        matrix, ndim = mapping.matrix, len(self.source.shape)
         return (
             "#Insight Transform File V1.0\n#Transform 0\n"
             f"Transform: AffineTransform_double_{ndim}_{ndim}\n"
-            f"Parameters: {' '.join(map(repr, parameters))}\n"
+            f"Parameters: {_spaced([*matrix[:-1, :-1].ravel(), *matrix[:-1, -1]])}\n"
             f"FixedParameters:{' 0' * ndim}\n"
         )
+
+    def to_itk_field(self) -> bytes:
+        """The content of an ITK ``.mha`` file: the displacement at each pixel of the target.
+
+        It serves any transform, in the coordinates of `to_itk`.
+        """
+        (fixed, moving), shape = self._itk_frames(), self.target.shape
+        to_moving = geometry.compose(self.to_source, moving)
+        field = everywhere(lambda points: to_moving(points) - fixed(points), shape, SERIAL)
+        # The file has its first axis fastest, and a pixel's components together.
+        axes = list(range(len(shape)))[:: 1 if self._is_medical else -1]
+        sizes = geometry.spacings(fixed.matrix)[axes]
+        header = (
+            f"ObjectType = Image\nNDims = {len(shape)}\nBinaryDataByteOrderMSB = False\n"
+            f"TransformMatrix = {_spaced((fixed.matrix[:-1, axes] / sizes).T.ravel())}\n"
+            f"Offset = {_spaced(fixed.matrix[:-1, -1])}\nElementSpacing = {_spaced(sizes)}\n"
+            f"DimSize = {' '.join(str(shape[axis]) for axis in axes)}\n"
+            f"ElementNumberOfChannels = {len(shape)}\nElementType = MET_FLOAT\n"
+            "ElementDataFile = LOCAL\n"
+        )
+        ordered = field.transpose(*(axis + 1 for axis in reversed(axes)), 0)
+        return header.encode() + ordered.astype("<f4", copy=False).tobytes()
+
+    @property
+    def _is_medical(self) -> bool:
+        return self.source.space == self.target.space == "RAS"
+
+    def _itk_frames(self) -> tuple[MatrixMap, MatrixMap]:
+        """From the target's and the source's indices to ITK's coordinates."""
+        ndim = len(self.source.shape)
+        if not self._is_medical:
+            return (MatrixMap(np.eye(ndim + 1)[[*range(ndim)[::-1], -1]]),) * 2
+        to_lps = geometry.scaling([-1, -1, 1][:ndim])
+        return MatrixMap(to_lps @ self.target.affine), MatrixMap(to_lps @ self.source.affine)
+
+
+def _spaced(numbers: ArrayLike) -> str:
+    return " ".join(map(repr, np.asarray(numbers, float).tolist()))

@@ -38,7 +38,7 @@ def load(path: str | os.PathLike[str]) -> Result:
         return _result(record, file.parent)
     except (OSError, ValueError) as error:
         raise InputError(f"{file} cannot be loaded. {error}") from error
-    except (LookupError, TypeError, RecursionError) as error:
+    except (LookupError, TypeError, ArithmeticError, RecursionError) as error:
         raise InputError(f"{file} is damaged, or is not a jrf result ({error!r}).") from error
 
 

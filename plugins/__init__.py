@@ -7,6 +7,7 @@ import jrf
 from jrf.formation import Formation
 from jrf.sage import Sage
 
+from .bspline import BSpline
 from .families import Gaussian, StudentT
 from .fusion import DefaultRule, Laplacian, Mean
 from .metrics import AverageGradient, EdgePreservation, MutualInformation, StructuralSimilarity
@@ -27,6 +28,7 @@ def jrf_transform_models() -> Mapping[str, Callable[..., jrf.TransformModel]]:
         "similarity": partial(jrf.LinearModel, motions[:3], wider="affine"),
         "affine": partial(jrf.LinearModel, motions[:4], wider="homography"),
         "homography": partial(jrf.LinearModel, motions, linear_start="affine"),
+        "bspline": BSpline,
     }
 
 

@@ -9,6 +9,7 @@ from typer import Option
 from jrf.errors import InputError
 
 RULES = "default, sage, statistical, laplacian, mean, or a plugin's"
+TRANSFORMS = "auto, translation, rigid, similarity, affine, homography, bspline, or a plugin's"
 
 Threads = Annotated[int | None, Option(help="By default, one for each core.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import jrf
 from jrf.cli import terminal
-from jrf.cli.options import RULES, Json, OutputFolder, Overwrite, Quiet, Threads, place
+from jrf.cli.options import RULES, TRANSFORMS, Json, OutputFolder, Overwrite, Quiet, Threads, place
 
 
 def register(
@@ -15,9 +15,7 @@ def register(
         list[Path], Argument(help="Images or DICOM folders; or one file with bands or frames.")
     ],
     output: OutputFolder,
-    transform: Annotated[
-        str, Option(help="auto, translation, rigid, similarity, affine, homography, or a plugin's.")
-    ] = "auto",
+    transform: Annotated[str, Option(help=f"{TRANSFORMS}.")] = "auto",
     reference: Annotated[
         str, Option(help="The file whose grid the output has, or its place from 0.")
     ] = "0",

@@ -1,10 +1,10 @@
 """Refinement: EM on sampled windows, with one Newton step in all images' motion per iteration."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from jrf.registration.group import Group
 from jrf.registration.terms import Pull, Term
 from jrf.registration.windows import LANES, Batch, Windows
 from jrf.threads import Workers
+
+Stiffness = TypeVar("Stiffness")
 
 DAMPING = 0.05
 STALE = 0.2  # the distance, in samples, after which the stiffness is measured again
@@ -42,8 +44,15 @@ class Effort:
     iterations: int = 20
     across_edges: bool = False
 
-    def draw(self, group: Group, spacing: float, count: int, rng: np.random.Generator) -> Windows:
-        windows = Windows.draw(group, spacing, self.window, count, rng)
+    def draw(
+        self,
+        group: Group,
+        spacing: float,
+        count: int,
+        rng: np.random.Generator,
+        local: bool = False,
+    ) -> Windows:
+        windows = Windows.draw(group, spacing, self.window, count, rng, local=local)
         return replace(windows, across_edges=True) if self.across_edges else windows
 
 
@@ -59,6 +68,7 @@ class Run:
     brief: Effort  # for a first try of a wider model
     rng: np.random.Generator
     workers: Workers
+    deforms: bool = False  # whether regions that match a little way off are to be expected
 
 
 @dataclass(frozen=True)
@@ -149,9 +159,12 @@ def _converge(
     metric, travelled, gain = _metric(group) / windows.spacing**2, math.inf, 1.0
     shortest = 0.1 if len(windows.batches) < 3 else 0.02  # more than this is never negligible
     terms = tuple(term.started(windows, group, run.rng) for term in effort.terms)
+    stiffness_of = partial(_stiffness, pixel_step=STIFFNESS_PIXEL_STEP[group.ndim])
     for _ in range(effort.iterations):
-        forces, stiffness, terms = _measure(group, windows, terms, run.workers, travelled > STALE)
-        if stiffness is not None:
+        n_stiff = windows.n_spread * (travelled > STALE)
+        forces, blocks, terms = measure(group, windows, terms, run.workers, stiffness_of, n_stiff)
+        if blocks:
+            stiffness = sum(blocks[1:], blocks[0]) * (len(windows.batches) / n_stiff)
             response, travelled = motion.compliance(stiffness, free, DAMPING), 0.0
             sampling = float(motion.pair_errors(response, forces, metric).max())
         step, size = memory.step(response, forces.sum(1, dtype=float), metric)
@@ -164,29 +177,31 @@ def _converge(
     return Fit(group, terms, windows, free, forces, sampling, memory.gain)
 
 
-def _measure(
-    group: Group, windows: Windows, terms: Sequence[Term], workers: Workers, stiffness: bool
-) -> tuple[Pixels, Floats | None, tuple[Term, ...]]:
-    """One pass over the windows: their forces, perhaps the stiffness, and the updated terms."""
+def measure(
+    group: Group,
+    windows: Windows,
+    terms: Sequence[Term],
+    workers: Workers,
+    stiffness_of: Callable[[Batch, Pull], Stiffness],
+    n_stiff: int,
+) -> tuple[Pixels, list[Stiffness], tuple[Term, ...]]:
+    """One pass over the windows: their forces, the first batches' stiffness, and updated terms."""
     mapped = windows.mapped(group.transforms)
-    n_stiff = windows.n_spread * stiffness
 
-    def visit(index: int) -> tuple[Pixels, Floats | None, list[Any]]:
+    def visit(index: int) -> tuple[Pixels, Stiffness | None, list[Any]]:
         batch = windows.sample(mapped, index)
         total, summaries = _pull(batch, terms)
         n_blocks = len(batch.values)
         forces = np.empty((len(group), batch.jacobian.shape[3], n_blocks, LANES), np.float32)
         kernels.motion_forces(batch.gradients, batch.jacobian, total.residual, batch.valid, forces)
-        stiff = (
-            _stiffness(batch, total, STIFFNESS_PIXEL_STEP[group.ndim]) if index < n_stiff else None
-        )
+        stiff = stiffness_of(batch, total) if index < n_stiff else None
         return forces.reshape(-1, n_blocks * LANES), stiff, summaries
 
     forces, blocks, summaries = zip(*workers.map(visit, range(len(windows.batches))), strict=True)
     by_term = zip(terms, zip(*summaries, strict=True), strict=True)
     return (
         np.concatenate(forces, 1),
-        sum(blocks[1:n_stiff], blocks[0]) * (len(blocks) / n_stiff) if n_stiff else None,
+        list(blocks[:n_stiff]),
         tuple(term.updated(parts) for term, parts in by_term),
     )
 
@@ -205,6 +220,6 @@ def _stiffness(batch: Batch, total: Pull, pixel_step: int) -> Floats:
 def _metric(group: Group, points: Floats | None = None) -> Floats:
     """``step @ metric @ step`` is the mean square of the distance that a step moves a point."""
     points = geometry.lattice(group.shape) if points is None else points
-    slopes = group.transforms[0].jacobian(points)
+    slopes: Floats = group.transforms[0].jacobian(points)
     rows = slopes.reshape(-1, slopes.shape[2])
     return rows.T @ rows / len(points)

@@ -67,6 +67,12 @@ class Group:
         """(n_images, ndim + 1, ndim + 1): the affine part of each transform."""
         return np.array([geometry.linearise(each, self.shape) for each in self.transforms])
 
+    @property
+    def projections(self) -> list[Floats]:
+        """Each transform's own matrix, or else its affine part."""
+        pairs = zip(self.transforms, self.matrices, strict=True)
+        return [getattr(transform, "matrix", affine) for transform, affine in pairs]
+
     @cached_property
     def scales(self) -> list[float]:
         """The size of a pixel of the frame, in each image's world units."""
@@ -94,10 +100,7 @@ class Group:
 
     def under(self, model: TransformModel) -> Self:
         """The same placement as the start for another model."""
-        starts = (
-            model.start(getattr(t, "matrix", m), self.shape)
-            for t, m in zip(self.transforms, self.matrices, strict=True)
-        )
+        starts = (model.start(matrix, self.shape) for matrix in self.projections)
         return replace(self, transforms=tuple(starts), model=model)
 
     def gaps(self, other: "Group") -> Floats:

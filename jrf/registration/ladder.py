@@ -73,11 +73,11 @@ def locate(
                 start.under(model), run, COARSEST_SIDE[given.ndim], MIDDLE_SIDE[given.ndim]
             )
             survey = Survey(fit.group)
-            sets = survey.sets(partial(_note, links, start, fit, worth))
+            sets = survey.sets(partial(_note, links, start, fit, worth, run))
             if len(sets) == 1:
                 return Located(fit.group, sets, True, survey, fit.gain)
     # Refinement may have left a good start, and a search may find nothing better.
-    Survey(given).sets(partial(_note, links, given, None, 1))
+    Survey(given).sets(partial(_note, links, given, None, 1, run))
     tree = Tree(starts[0].matrices)
     for link in links:
         if link.firm:
@@ -115,11 +115,13 @@ def _note(
     start: Group,
     fit: Fit | None,
     worth: float,
+    run: Run,
     image: int,
     partners: Partners,
     support: Support,
 ) -> bool:
-    links.append(_link(start, fit.group if fit else start, fit, image, partners, support, worth))
+    group = fit.group if fit else start
+    links.append(_link(start, group, fit, image, partners, support, worth, run))
     return links[-1].firm
 
 
@@ -131,13 +133,14 @@ def _link(
     partners: Partners,
     support: Support,
     worth: float,
+    run: Run,
 ) -> Link:
     """Judge where an image has got to from `start`. Only a refined position can be firm."""
-    firm = False
-    if fit is not None and support.agreed and support.strength > FIRM[group.ndim]:
+    firm, agreed = False, support.by_edges if run.deforms else support.agreed
+    if fit is not None and agreed and support.strength > FIRM[group.ndim]:
         # Two outlines agree at almost any angle. A large error or a long drift gives that away.
         pair, plain = [image, partners[0]], support.strength > PLAIN
-        error = 0 if plain else fit.errors[image, list(partners)].min()
+        error = 0 if plain or run.deforms else fit.errors[image, list(partners)].min()
         own, other = np.linalg.solve(start.matrices[pair], group.matrices[pair])[:, :-1, :-1]
         near = np.abs(own - other).max() < LONGEST_DRIFT
         firm = bool(near and error < group.spacing_for(MIDDLE_SIDE[group.ndim]))
@@ -167,7 +170,7 @@ def _climb(
         candidate = Group.place(together.pyramids, [*together.matrices[:-1], matrix], models[0])
         for group, fit, worth in _attempts(candidate, models, rung.reach.side, run):
             support = Survey(group).between(last, others)
-            link = _link(candidate, group, fit, last, others, support, rung.worth * worth)
+            link = _link(candidate, group, fit, last, others, support, rung.worth * worth, run)
             if link.firm and link.merit > 0.9 * rung.worth * worth * bar:
                 return link
             found.append(replace(link, firm=False))

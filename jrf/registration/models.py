@@ -8,7 +8,8 @@ import numpy as np
 
 from jrf import geometry, hookspecs, registry
 from jrf.arrays import Floats
-from jrf.hookspecs import TransformModel
+from jrf.errors import InputError
+from jrf.hookspecs import Deformation, TransformModel
 from jrf.image import Image
 from jrf.linear import motions_of
 from jrf.registration.group import Group
@@ -24,6 +25,7 @@ class Models:
     locating: tuple[Named, ...]  # tried in turn
     wider: Named | None  # fitted as a check
     auto: bool = False  # whether the wider or a simpler one may take the fitted one's place
+    deformable: Named | None = None  # fitted after all that
 
     SIMPLER = ("translation", "rigid", "similarity")
 
@@ -37,11 +39,23 @@ class Models:
             if ndim == 2 or not physical:
                 return cls("affine", ("rigid", "affine"), "homography" if ndim == 2 else None, True)
             wanted = "rigid"  # a scanner knows the size of its voxels
+        return cls.given(wanted, ndim)
+
+    @classmethod
+    def given(cls, wanted: Named, ndim: int) -> Self:
         model = model_of(wanted)
         first, wider = getattr(model, "linear_start", None) or wanted, getattr(model, "wider", None)
+        if isinstance(model.start(np.eye(ndim + 1), (100,) * ndim), Deformation):
+            if first is wanted:
+                raise InputError(f"{wanted!r} is a deformation, and must name a linear_start.")
+            return cls(first, ("rigid", first), None, deformable=wanted)
         if wider == "homography":  # too loose to locate with, and no volume is in perspective
             return cls(wanted, (first,), wider if ndim == 2 else None)
         return cls(wanted, (first, wider) if wider else (first,), wider)
+
+    def settled(self, chosen: Named, ndim: int) -> Self:
+        """With the model that "auto" has chosen."""
+        return self.given(chosen, ndim) if self.auto else self
 
 
 def model_of(named: Named) -> TransformModel:

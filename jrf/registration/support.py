@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,15 @@ SMALL_OVERLAP = 600  # samples; in so few, a fit can agree by chance, and chance
 NEGLIGIBLE = 0.5  # samples
 
 Partners = tuple[int, ...]
+Sets = list[list[int]]
+
+
+class Chains(NamedTuple):
+    """The sets of images that chains of support join, from the strictest kind to the loosest."""
+
+    agreed: Sets
+    by_edges: Sets
+    some: Sets
 
 
 @dataclass(frozen=True)
@@ -86,9 +96,9 @@ class Survey:
             self._known[key] = found
         return self._known[key]
 
-    def sets(self, accept: Callable[[int, Partners, Support], bool]) -> list[list[int]]:
+    def sets(self, accept: Callable[[int, Partners, Support], bool]) -> Sets:
         """The sets of images that chains of accepted support join, largest first."""
-        sets: list[list[int]] = []
+        sets: Sets = []
         # The second sweep lets an image try the sets that grew after its turn.
         for image in [*range(len(self.group))] * 2:
             own = next((members for members in sets if image in members), [image])
@@ -100,6 +110,13 @@ class Survey:
                     own = sorted(own + members)
             sets = [*others, own]
         return sorted(sets, key=lambda members: (-len(members), members))
+
+    def chains(self) -> Chains:
+        agreed = self.sets(lambda _, __, support: support.agreed)
+        if len(agreed) == 1:
+            return Chains(agreed, agreed, agreed)
+        by_edges = self.sets(lambda _, __, support: support.by_edges)
+        return Chains(agreed, by_edges, self.sets(lambda _, __, support: support.some))
 
     def is_plain(self) -> bool:
         """Whether every pair that was compared agrees in far more than its outlines."""
@@ -149,6 +166,19 @@ class Survey:
         return Support(
             strength, float(elsewhere / (agree + elsewhere + 1)), float(agree / (busy + 1))
         )
+
+
+def merged(sets: Sets, count: int) -> Sets:
+    """Sets that share an image become one. The largest comes first."""
+    homes = [[index] for index in range(count)]
+    for members in sets:
+        for index in members[1:]:
+            large, small = sorted((homes[members[0]], homes[index]), key=len, reverse=True)
+            if large is not small:
+                large += small
+                for moved in small:
+                    homes[moved] = large
+    return sorted((sorted(h) for i, h in enumerate(homes) if h[0] == i), key=len, reverse=True)
 
 
 def nearest(image: int, members: Sequence[int]) -> Partners:

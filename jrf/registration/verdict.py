@@ -47,22 +47,22 @@ class Verdict:
 
 def judge(found: Alignment, reference: int) -> list[Verdict]:
     """An image needs a chain of support to the reference, and a small error."""
-    group, survey = found.group, found.survey
-    agreed = survey.sets(lambda image, partners, support: support.agreed)
-    joined = agreed if len(agreed) == 1 else survey.sets(lambda _, __, support: support.some)
-    edged = agreed if len(agreed) == 1 else survey.sets(lambda _, __, support: support.by_edges)
+    group = found.group
     agreeing, by_edges, supported, located = (
-        next(members for members in sets if reference in members)
-        for sets in (agreed, edged, joined, found.sets)
+        set(next(members for members in sets if reference in members))
+        for sets in (*found.chains, found.sets)
+    )
+    alone = {members[0] for members in found.chains.some if len(members) == 1}
+    errors, misfits = (
+        each[reference] if each.ndim == 2 else np.hypot(each, each[reference])
+        for each in (found.errors, found.misfits)
     )
     pairs = zip(group.pyramids, group.scales, strict=True)
     sizes = [geometry.pixel_size(pyramid.affine) / scale for pyramid, scale in pairs]
     pixels = np.maximum(sizes, sizes[reference])
 
     def verdict(index: int) -> Verdict:
-        error, misfit = (
-            float(e[reference, index] / pixels[index]) for e in (found.errors, found.misfits)
-        )
+        error, misfit = float(errors[index] / pixels[index]), float(misfits[index] / pixels[index])
         total = math.hypot(error, misfit)
         if index == reference:
             return Verdict("ok", 0.0, "It is the reference.")
@@ -70,7 +70,7 @@ def judge(found: Alignment, reference: int) -> list[Verdict]:
             return Verdict("doubtful", total, TOO_SIMPLE)
         if index not in supported and index not in located:
             odd = ODD_REFERENCE if len(supported) == 1 else OTHER_SET
-            return Verdict("failed", math.inf, NOTHING if [index] in joined else odd)
+            return Verdict("failed", math.inf, NOTHING if index in alone else odd)
         if index in by_edges and index not in agreeing:
             return Verdict("doubtful", total, DISSENT)
         if index in supported and index not in by_edges:

@@ -52,9 +52,19 @@ class Windows:
 
     @classmethod
     def draw(
-        cls, group: Group, spacing: float, side: int, count: int, rng: np.random.Generator
+        cls,
+        group: Group,
+        spacing: float,
+        side: int,
+        count: int,
+        rng: np.random.Generator,
+        *,
+        local: bool = False,
     ) -> Self:
-        """About `count` windows of `side` samples, in proportion to the group's edge strength."""
+        """About `count` windows of `side` samples, in proportion to the group's edge strength.
+
+        With `local`, their parameters are each window's own shift, and not the transform's.
+        """
         n_batches = math.ceil(count / (LANES * BLOCKS_PER_BATCH))
         n_blocks = math.ceil(count / (LANES * n_batches))
         count, ndim, steps = n_batches * n_blocks * LANES, group.ndim, group.steps(spacing)
@@ -72,7 +82,11 @@ class Windows:
         offsets = np.c_[np.zeros(ndim), np.diag(steps)]
         anchors = (centres[:, None] + offsets[:, :, None]).reshape(ndim, -1).T
         batches = [slice(i * n_blocks, (i + 1) * n_blocks) for i in range(n_batches)]
-        jacobian = _jacobian(group.transforms[0], anchors, steps)
+        if local:
+            jacobian = np.zeros((count // LANES, ndim + 1, ndim, ndim, LANES), np.float32)
+            jacobian[:, 0] = np.diag(1 / steps)[..., None]
+        else:
+            jacobian = _jacobian(group.transforms[0], anchors, steps)
         return cls(anchors, jacobian, samplers, spacing, side, batches)
 
     def __len__(self) -> int:

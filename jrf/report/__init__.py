@@ -12,6 +12,7 @@ from jrf.errors import InputError
 from jrf.geometry import MatrixMap
 from jrf.initial import plain_poses
 from jrf.pipeline import score
+from jrf.report.mesh import meshes
 from jrf.report.previews import Views
 from jrf.result import Result
 from jrf.route import Route
@@ -31,6 +32,8 @@ def page(result: Result, *, fused: bool = True) -> str:
         unmoved = MatrixMap(starts[index] @ np.linalg.inv(starts[result.reference]))
         routes = Route(result.grids[index], result.grid, unmoved), result.route(index)
         row["before"], row["after"] = views.of(result.images[index], *(r.to_source for r in routes))
+        if not isinstance(routes[1].transform, MatrixMap):
+            row["field"] = meshes(routes[1].to_source, result.grid.shape, views)
     return (
         templates()
         .get_template("page.html")
