@@ -18,11 +18,12 @@ from jrf.registration.windows import Windows
 # By dimension, in samples.
 FIRST_SIDE = {2: 48, 3: 24}
 NEAREST_NODES = {2: 10, 3: 8.5}
+WINDOWS_PER_CELL = {2: 6, 3: 16}
 
-WINDOWS_PER_CELL, FEWEST_WINDOWS, MOST_WINDOWS = 6, 1024, 16384
+FEWEST_WINDOWS, MOST_WINDOWS = 1024, 16384
 FEW_NODES, MOST_NODES = 400, 2000  # a grid with few is always refined, and one with more never
 EVIDENCE = 0.15  # in between, the images must decide this much of a node
-REACH = 8  # the penalty also pulls toward the linear fit, over the frame's length divided by this
+REACH = 6  # the penalty also pulls toward the linear fit, over the frame's length divided by this
 FIRST_WEIGHT, HEAVIEST_START, WEIGHTS = 100.0, 3000.0, (3.0, 1e7)  # of the penalty
 CAUTION = 2.5  # times the weight that would best predict the images
 REGION = 10  # samples; windows closer than that share their luck
@@ -90,7 +91,7 @@ def _converge(bend: Bend, spacing: float, effort: Effort, run: Run) -> Bend:
 
     group, first, ndim = bend.group, bend.first, bend.group.ndim
     steps, area = group.steps(spacing), math.prod(group.shape)
-    wanted = min(int(WINDOWS_PER_CELL * area / first.spacing**ndim), MOST_WINDOWS)
+    wanted = min(int(WINDOWS_PER_CELL[ndim] * area / first.spacing**ndim), MOST_WINDOWS)
     windows = effort.draw(group, spacing, max(wanted, FEWEST_WINDOWS), run.rng, local=True)
     network = Network(first.jacobian(windows.centres), steps, bend.free)
     scale = area / (len(windows) * effort.window**ndim * spacing)

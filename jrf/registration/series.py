@@ -60,20 +60,24 @@ class Series:
         for chosen, n_rungs in ((spread, KEY_RUNGS), (middle, None)):
             given = [pyramids[i] for i in chosen], [poses[i] for i in chosen]
             found, self.first = fit_stages(*given, models, run, n_rungs=n_rungs)
-            linked = found.group.subset(found.sets[0]).boxes()
-            if len(linked) > 1 and all(map(_overlap, linked, linked[1:])):
+            # Far apart, a few images may match by chance, or too narrowly to hold the rest.
+            keys = [index for index in self.first.chains.agreed[0] if index in found.sets[0]]
+            boxes = found.group.boxes()[keys]
+            if 2 * len(keys) > N_KEYS and all(map(_overlap, boxes, boxes[1:])):
                 break
+        else:
+            keys = found.sets[0]
         self.models, self.frame = models.settled(found.model, found.group.ndim), found.group
         self.members = tuple(chosen[index] for index in self.first.members)
-        self.keys = [chosen[index] for index in found.sets[0]]
+        self.keys = [chosen[index] for index in keys]
         self.linear: dict[int, Transform] = {}
         self.final: dict[int, Transform] = {}
         self.errors, self.misfits = np.full(count, np.inf), np.zeros(count)
         self.sets: list[Sets] = [[], [], [], []]  # as located, and then the chains of support
         self.neighbour = self.keys[0]  # the trusted image that the next team follows
-        self._keep(chosen, found.sets[0], found, self.first)
+        self._keep(chosen, keys, found, self.first)
         for mine, pairs in ((self.errors, self.first.errors), (self.misfits, self.first.misfits)):
-            among = np.sort(pairs[np.ix_(*[found.sets[0]] * 2)], 1)
+            among = np.sort(pairs[np.ix_(keys, keys)], 1)
             mine[self.keys] = among[:, len(among) // 2] / 2**0.5
 
     def teams(self) -> Iterator[list[int]]:
