@@ -38,3 +38,25 @@ foreach level, flags : levels
 endforeach
 
 py.extension_module('cpu', 'cpu.pyx', subdir: 'jrf/_ext', install: true)
+
+# The C interface. Its shim needs dlopen and POSIX threads.
+if host_machine.system() != 'windows'
+  header = include_directories('../jrf/include')
+  py.extension_module(
+    'capi',
+    'capi.pyx',
+    cython_args: ['--module-name', 'jrf._ext.capi'],
+    include_directories: header,
+    subdir: 'jrf/_ext',
+    install: true,
+  )
+  shared_library(
+    'jrf',
+    'shim.c',
+    include_directories: header,
+    dependencies: [py.dependency(), dependency('dl'), dependency('threads')],
+    override_options: ['b_lundef=false'],
+    install_dir: py.get_install_dir() / 'jrf/_ext',
+    install: true,
+  )
+endif

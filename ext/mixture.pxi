@@ -61,6 +61,18 @@ def mixture_distances(
                     _copy(total, &out[block, k, row, 0])
 
 
+cdef inline void _student_t(
+    const float *d, Py_ssize_t n, double dof, Py_ssize_t ndim, double peak, float *density, float *u
+) noexcept nogil:
+    cdef float per_dof = <float>(1 / dof), power = <float>((dof + ndim) / 2)
+    cdef float offset = <float>peak, top = <float>(1 + ndim / dof), ratio
+    cdef Py_ssize_t i
+    for i in range(n):
+        ratio = <float>1 + d[i] * per_dof
+        density[i] = offset - power * _log(ratio)
+        u[i] = top / ratio
+
+
 def student_t_density(
     const float[:, :, ::1] distance2 not None,
     const double[::1] dof not None,
@@ -78,22 +90,14 @@ def student_t_density(
     _require_shape(log_density.shape, shape, "log_density")
     _require_shape(weight.shape, shape, "weight")
     _require_shape(offsets.shape, shape[1:2], "offsets")
-    cdef Py_ssize_t block, k, i
-    cdef const float *d
-    cdef float *density
-    cdef float *u
-    cdef float per_dof, power, offset, top, ratio
+    cdef Py_ssize_t block, k
     with nogil:
         for block in range(distance2.shape[0]):
             for k in range(dof.shape[0]):
-                d, u = &distance2[block, k, 0], &weight[block, k, 0]
-                density = &log_density[block, k, 0]
-                per_dof, power = <float>(1 / dof[k]), <float>((dof[k] + ndim) / 2)
-                offset, top = <float>offsets[k], <float>(1 + ndim / dof[k])
-                for i in range(distance2.shape[2]):
-                    ratio = <float>1 + d[i] * per_dof
-                    density[i] = offset - power * _log(ratio)
-                    u[i] = top / ratio
+                _student_t(
+                    &distance2[block, k, 0], distance2.shape[2], dof[k], ndim, offsets[k],
+                    &log_density[block, k, 0], &weight[block, k, 0],
+                )
 
 
 def mixture_posterior(

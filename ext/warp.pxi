@@ -41,17 +41,23 @@ cdef struct Grid:
     Py_ssize_t ahead  # from a pixel to one that a later row will read, or 0
 
 
-cdef int _describe(Grid *grid, const float *data, const Py_ssize_t *shape) except -1:
+cdef bint _lay_out(Grid *grid, const float *data, const Py_ssize_t *shape) noexcept nogil:
+    """False if offsets of 32 bits and coordinates of 24 cannot sample such an image."""
     cdef Py_ssize_t axis
-    _require(shape[0] >= 1 and shape[1] >= 2 and shape[2] >= 2, "image, one too thin to sample")
-    _require(shape[0] * shape[1] * shape[2] < 2147483648, "image, one of 2^31 pixels or more")
-    _require(max(shape[0], shape[1], shape[2]) <= 16777216, "image, one over 2^24 pixels long")
+    if shape[0] < 1 or min(shape[1], shape[2]) < 2 or max(shape[0], shape[1], shape[2]) > 1 << 24:
+        return False
+    if <double>shape[0] * shape[1] * shape[2] >= 2147483648.0:
+        return False
     grid.data, grid.ahead = data, 0
     grid.first_axis = shape[0] == 1
     for axis in range(3):
         grid.shape[axis] = shape[axis]
     grid.stride[0], grid.stride[1], grid.stride[2] = shape[1] * shape[2], shape[2], 1
-    return 0
+    return True
+
+
+cdef int _describe(Grid *grid, const float *data, const Py_ssize_t *shape) except -1:
+    return _require(_lay_out(grid, data, shape), "image, one too thin or too large to sample")
 
 
 cdef inline void _locate(
@@ -342,24 +348,27 @@ def round_into(
         _round(&values[0], values.shape[0], offset, low, high, &out[0], &known[0])
 
 
-def interpolate(
-    const float[:, :, ::1] source not None,
-    const float[:, ::1] indices not None,
-    bint cubic,
-    float margin,
-    sample_t[::1] out not None,
-):
-    """As `warp`, at any points. `indices` has the shape (ndim, n)."""
-    cdef Grid grid
-    _describe(&grid, &source[0, 0, 0], source.shape)
-    cdef Py_ssize_t first = grid.first_axis, strip, start, axis, n
-    _require_shape(indices.shape, (3 - first, out.shape[0]), "indices")
-    _require(not cubic or min(grid.shape[first], grid.shape[1], grid.shape[2]) > 4, "spline")
+cdef void _at_points(
+    const Grid *grid, const float *indices, Py_ssize_t count, bint cubic, float margin, float *out
+) noexcept nogil:
     cdef float points[3 * RUN]
+    cdef Py_ssize_t first = grid.first_axis, strip, start, axis, n
+    for strip in range((count + RUN - 1) // RUN):
+        start = strip * RUN
+        n = min(<Py_ssize_t>RUN, count - start)
+        for axis in range(first, 3):
+            memcpy(points + axis * RUN, indices + (axis - first) * count + start, n * sizeof(float))
+        _resample(grid, grid.data, points, n, cubic, margin, out + start)
+
+
+def spline_at(
+    const float[:, :, ::1] nodes not None, const float[:, ::1] indices not None,
+    float[::1] out not None,
+):
+    """A cubic B-spline at points (ndim, n), which count from node SPLINE_MARGIN."""
+    cdef Grid grid
+    _describe(&grid, &nodes[0, 0, 0], nodes.shape)
+    _require_shape(indices.shape, (3 - grid.first_axis, out.shape[0]), "indices")
+    _require(min(grid.shape[grid.first_axis], grid.shape[1], grid.shape[2]) > 4, "spline")
     with nogil:
-        for strip in range((out.shape[0] + RUN - 1) // RUN):
-            start = strip * RUN
-            n = min(<Py_ssize_t>RUN, out.shape[0] - start)
-            for axis in range(first, 3):
-                memcpy(points + axis * RUN, &indices[axis - first, start], n * sizeof(float))
-            _resample(&grid, grid.data, points, n, cubic, margin, &out[start])
+        _at_points(&grid, &indices[0, 0], out.shape[0], True, 3e38, &out[0])

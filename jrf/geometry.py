@@ -81,7 +81,7 @@ class NewtonInverse:
                 if count % 2 and (settled := ~(np.abs(step).max(0) > 2e-4)).any():
                     found[:, left[settled]] = (guess + step)[:, settled]
                     left, share = left[~settled], share[~settled]
-                    goal, guess, gap, step = (x[:, ~settled] for x in (goal, guess, gap, step))
+                    goal, guess, gap, step = np.array([goal, guess, gap, step])[..., ~settled]
                 if not left.size:
                     break
                 tried = guess + share * step

@@ -64,9 +64,7 @@ def warp_rounded(
 def round_into(
     values: Pixels, offset: float, low: float, high: float, out: Array, known: Array
 ) -> None: ...
-def interpolate(
-    source: Pixels, indices: Pixels, cubic: bool, margin: float, out: Array
-) -> None: ...
+def spline_at(nodes: Pixels, indices: Pixels, out: Pixels) -> None: ...
 def sample_windows(
     level: Level,
     anchors: Floats,

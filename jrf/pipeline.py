@@ -1,7 +1,6 @@
 """The runner: prepare, register, judge, fuse and score, with components from the registry."""
 
-import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from jrf import hookspecs, inputs, registry
 from jrf.arrays import Pixels
-from jrf.errors import AlignmentWarning
+from jrf.errors import warn_of_alignment
 from jrf.frames import Frame
 from jrf.fusion import Source, arranged, fuse_sources, grey_levels
 from jrf.hookspecs import Family, FusionRule, Metric, TransformModel
@@ -24,10 +23,9 @@ from jrf.registration.models import Models, model_of
 from jrf.registration.series import register_group
 from jrf.registration.verdict import judge
 from jrf.result import Result, Settings
-from jrf.threads import Workers
+from jrf.threads import Progress, Workers
 
 METRICS = ("qabf", "mi", "nmi", "ag", "mssim")
-Progress = Callable[[str, float], None]
 
 
 def register(
@@ -82,20 +80,20 @@ def register(
     threads
         By default, one for each core.
     progress
-        Called with the name of a stage and the share of the work that is done.
+        Called with the name of a stage and the share of the work that is done. It may raise an
+        exception, to cancel.
 
     Warns
     -----
     AlignmentWarning
         For each image whose verdict is not ok.
     """
-    report = progress or (lambda stage, done: None)
     chosen = Method.named(method)
     settings = Settings(transform, chosen, mixture or chosen.mixture, fusion, channel, seed, frame)
     family = registry.get(hookspecs.jrf_mixture_families, settings.mixture)
     registry.get(hookspecs.jrf_fusion_rules, fusion or "default")
-    with Workers(threads) as workers:
-        report("Reading", 0.0)
+    with Workers(threads, progress) as workers:
+        workers.report("Reading", 0.0)
         group = inputs.as_group(images, workers)
         reference = inputs.index_into(reference, len(group), "reference")
         inputs.require_one_space(group)
@@ -103,13 +101,13 @@ def register(
         poses = as_poses(group, initial, model_of(models.fitted))
         pyramids = build_pyramids(inputs.with_masks(group, masks), chosen, channel, workers)
         run = chosen.plan(family, group[0].ndim, np.random.default_rng(seed), workers)
-        found = register_group(pyramids, poses, models, run, report)
+        found = register_group(pyramids, poses, models, run)
         verdicts = judge(found, reference)
-    report("Registered", 1.0)
+    workers.report("Registered", 1.0)
     for index, verdict in enumerate(verdicts):
         if verdict.status != "ok":
             name = inputs.label(index, group[index])
-            warnings.warn(f"{name}: {verdict.status}. {verdict.reason}", AlignmentWarning, 2)
+            warn_of_alignment(f"{name}: {verdict.status}. {verdict.reason}")
     return Result(
         grids=tuple(image.grid for image in group),
         from_frame=found.group.transforms,
@@ -129,6 +127,7 @@ def fuse(
     weights: Iterable[float] | None = None,
     polarity: int = 0,
     threads: int | None = None,
+    progress: Progress | None = None,
 ) -> Image:
     """Fuse two or more images that are already aligned, and have one shape.
 
@@ -145,11 +144,13 @@ def fuse(
         The image that decides whether a structure is bright or dark, where they disagree.
     """
     chosen = registry.get(hookspecs.jrf_fusion_rules, rule)
-    with Workers(threads) as workers:
+    with Workers(threads, progress) as workers:
+        workers.report("Reading", 0.0)
         group = inputs.as_group(images, workers)
         sources = [Source(image, inputs.label(index, image)) for index, image in enumerate(group)]
         inputs.require_one_grid(group, [source.label for source in sources])
         kept = arranged(sources, weights, polarity)
+        workers.report("Fusing", 0.1)
         return fuse_sources(kept, group[0].grid, chosen, workers)
 
 

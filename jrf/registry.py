@@ -32,10 +32,15 @@ class Catalogue:
     factories: dict[Hook[Any], dict[str, dict[str, Callable[..., Any]]]] = field(
         default_factory=lambda: {hook: {} for hook in KINDS}
     )
+    origins: dict[str, str] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
 
-    def add(self, owner: str, plugin: object) -> None:
+    def add(self, owner: str, origin: str, plugin: object) -> None:
         """Take all of a plugin's components, or raise and take none."""
+        if owner in self.origins:
+            raise ValueError(
+                f"The entry point of {origin} has the name of {self.origins[owner]}'s."
+            )
         manager = pluggy.PluginManager("jrf")
         manager.add_hookspecs(hookspecs)
         manager.register(plugin, owner)
@@ -46,6 +51,10 @@ class Catalogue:
             for mapping in getattr(manager.hook, hook.__name__)()
             for name, factory in mapping.items()
         ]
+        for _, name, factory in offered:
+            if not isinstance(name, str) or ":" in name or not callable(factory):
+                raise TypeError(f"{name!r} must be a name without a colon, and give a factory.")
+        self.origins[owner] = origin
         for hook, name, factory in offered:
             self.factories[hook].setdefault(name, {})[owner] = factory
 
@@ -53,7 +62,7 @@ class Catalogue:
 @cache
 def built_in() -> Catalogue:
     found = Catalogue()
-    found.add(BUILT_IN, importlib.import_module("jrf.plugins"))
+    found.add(BUILT_IN, "built in", importlib.import_module("jrf.plugins"))
     return found
 
 
@@ -62,13 +71,40 @@ def installed() -> Catalogue:
     """Third parties' components. Finding them is slow, so it waits for a name that needs it."""
     from importlib.metadata import entry_points
 
-    found = Catalogue()
+    found = Catalogue(origins={BUILT_IN: "jrf"})
     for entry in entry_points(group="jrf"):
         try:
-            found.add(entry.name, entry.load())
-        except Exception as error:
+            origin = f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
+            found.add(entry.name, origin, entry.load())
+        except (Exception, SystemExit) as error:
             found.failures[entry.name] = reason = f"{type(error).__name__}: {error}"
             warnings.warn(f"The plugin {entry.name} was skipped. {reason}", PluginWarning, 2)
+    return found
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A component, where it comes from, and how to ask for it if its name is not enough."""
+
+    kind: str
+    name: str
+    owner: str
+    origin: str
+    note: str
+
+
+def offers() -> list[Offer]:
+    """Every component, by kind and name."""
+    found, catalogues = [], (built_in(), installed())
+    origins = {**installed().origins, **built_in().origins}
+    for hook, (kind, _) in KINDS.items():
+        for name in names(hook):
+            owners = [owner for each in catalogues for owner in each.factories[hook].get(name, ())]
+            for owner in owners:
+                rivals = ", ".join(each for each in owners if each != owner)
+                clash = rivals and owner != BUILT_IN
+                note = f"{rivals} has this name too. Say {owner}:{name}." if clash else ""
+                found.append(Offer(kind, name, owner, origins[owner], note))
     return found
 
 
@@ -88,7 +124,13 @@ def has(hook: Hook[Any], name: str) -> bool:
 def get(hook: Hook[Component], wanted: str | Component) -> Component:
     """The component with this name, or ``owner:name``. A component itself is passed through."""
     kind, protocol = KINDS[hook]
-    component = _factory(hook, wanted)() if isinstance(wanted, str) else wanted
+    component = wanted
+    if isinstance(wanted, str):
+        factory = _factory(hook, wanted)
+        try:
+            component = factory()
+        except Exception as error:
+            raise InputError(f"The {kind} {wanted!r} cannot be made: {error!r}") from error
     if isinstance(component, type) or not isinstance(component, protocol):
         raise InputError(
             f"{wanted!r} is not a {kind}. "

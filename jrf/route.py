@@ -1,6 +1,7 @@
 """The way from one grid to another: for images, for points, and for other programs."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,7 +28,7 @@ class Route:
     target: Grid
     transform: MatrixMap | Chain
 
-    @property
+    @cached_property
     def to_source(self) -> MatrixMap | Chain:
         """From the target's indices to the source's."""
         to_index = MatrixMap(self.source.affine).inverse

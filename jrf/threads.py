@@ -1,8 +1,11 @@
 """Threads for kernels that release the GIL."""
 
 import os
+import threading
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from numbers import Integral
 from typing import Any, Self, TypeVar
 
@@ -11,6 +14,9 @@ from jrf.errors import InputError
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
+Progress = Callable[[str, float], None]
+
+PULSE = 0.05  # seconds
 PIXELS_PER_PART = 1 << 17  # a smaller share takes less time than waking a thread
 PARTS_PER_THREAD = 4
 
@@ -22,9 +28,12 @@ class Workers:
     ----------
     threads
         How many to use, the caller's included. By default, one for each usable core.
+    progress
+        Called with what `report` is told, and again every so often while work is shared out. It
+        is called only on the thread that made this, and may raise to cancel the run.
     """
 
-    def __init__(self, threads: int | None = None) -> None:
+    def __init__(self, threads: int | None = None, progress: Progress | None = None) -> None:
         if threads is None:
             affinity = getattr(os, "sched_getaffinity", None)
             threads = len(affinity(0)) if affinity else os.cpu_count() or 1
@@ -32,6 +41,10 @@ class Workers:
             raise InputError(f"threads is {threads!r}. Give a whole number from 1 up, or None.")
         self.count: int = int(threads)
         self._pool: ThreadPoolExecutor | None = None
+        self._progress: Progress | None = progress
+        self._owner: int = threading.get_ident()
+        self._state: tuple[str, float] = ("Starting", 0.0)
+        self._due: float = 0.0
 
     def __enter__(self) -> Self:
         if self.count > 1:
@@ -43,9 +56,17 @@ class Workers:
             self._pool.shutdown(cancel_futures=True)
         self._pool = None
 
+    def report(self, stage: str, done: float) -> None:
+        """Say what is being done, and what share of the run is behind."""
+        if self._progress and threading.get_ident() == self._owner:
+            self._state, self._due = (stage, done), time.monotonic() + PULSE
+            self._progress(stage, done)
+
     def map(self, function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
         """The outcomes in the items' order. The caller works too, so calls may be nested."""
         queue = list(enumerate(items))[::-1]
+        if self._progress:
+            function = partial(self._pulsing, function)
         if self._pool is None or len(queue) < 2:
             return [function(item) for _, item in reversed(queue)]
         outcomes: list[Any] = [None] * len(queue)
@@ -74,6 +95,11 @@ class Workers:
         most = self.count * PARTS_PER_THREAD if self._pool else 1
         parts = max(1, min(most, size // PIXELS_PER_PART))
         self.map(lambda part: kernel(*arguments, part, parts), range(parts))
+
+    def _pulsing(self, function: Callable[[Item], Outcome], item: Item) -> Outcome:
+        if time.monotonic() > self._due:
+            self.report(*self._state)
+        return function(item)
 
 
 SERIAL = Workers(1)

@@ -104,8 +104,8 @@ class Spline:
         first = PADDING + 1 - kernels.SPLINE_MARGIN
         indices = np.ascontiguousarray(points.T / self.spacing + first, np.float32)
         field = np.empty_like(indices)
-        for plane, out in zip(self._planes, field, strict=True):
-            kernels.interpolate(plane, indices, True, np.inf, out)
+        for plane, out in zip(self._planes, field, strict=True) if len(points) else ():
+            kernels.spline_at(plane, indices, out)
         return (points.T + field).T
 
 

@@ -3,9 +3,11 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from typer.testing import CliRunner
 
 import jrf
 from jrf import registry
+from jrf.cli import app
 from jrf.geometry import lattice
 
 PLUGIN = """
@@ -45,6 +47,28 @@ def test_an_installed_plugin_is_found_and_cannot_hide_a_built_in(install):
     assert_allclose(jrf.fuse(SOURCES, rule="mean"), SOURCES.mean(0), atol=0.5)
 
 
+def test_the_command_lists_origins_clashes_and_failures(install):
+    for name in ("one", "two"):
+        install(name, PLUGIN.format(hook="jrf_fusion_rules"))
+    install("bad", "import no_such_module")
+    install("jrf", PLUGIN.format(hook="jrf_fusion_rules"))
+
+    outcome = CliRunner().invoke(app, ["plugins"])
+
+    lines = [" ".join(line.split()) for line in outcome.output.splitlines()]
+    assert outcome.exit_code == 0
+    assert "Fusion rule brightest one 1 two has this name too. Say one:brightest." in lines
+    assert "Fusion rule mean built in" in lines
+    assert "bad failed to load. ModuleNotFoundError" in outcome.output
+    assert "The plugin jrf failed" in outcome.output
+
+
+def test_a_component_that_cannot_be_made_is_named(install):
+    install("one", PLUGIN.format(hook="jrf_fusion_rules") + "Brightest.__init__ = None")
+    with pytest.raises(jrf.InputError, match="fusion rule 'brightest' cannot be made"):
+        jrf.fuse(SOURCES, rule="brightest")
+
+
 def test_a_name_clash_is_explained(install):
     for name in ("one", "two"):
         install(name, PLUGIN.format(hook="jrf_fusion_rules"))
@@ -52,7 +76,9 @@ def test_a_name_clash_is_explained(install):
         jrf.fuse(SOURCES, rule="brightest")
 
 
-@pytest.mark.parametrize("code", ["1 / 0", PLUGIN.format(hook="jrf_fusion_rulez")])
+@pytest.mark.parametrize(
+    "code", ["1 / 0", "raise SystemExit", PLUGIN.format(hook="jrf_fusion_rulez")]
+)
 def test_a_broken_plugin_is_skipped(install, code):
     install("bad", code)
     install("good", PLUGIN.format(hook="jrf_fusion_rules"))

@@ -2,6 +2,7 @@
 
 import typer
 
+from jrf.cli.about import config, plugins
 from jrf.cli.demo import demo
 from jrf.cli.fuse import fuse, score
 from jrf.cli.mosaic import mosaic
@@ -16,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, register, apply, points, fuse, score, mosaic):
+for command in (demo, register, apply, points, fuse, score, mosaic, plugins, config):
     app.command()(command)
 
 

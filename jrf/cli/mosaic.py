@@ -73,7 +73,6 @@ def mosaic(
             positions, files = files[0], [files[0].parent / name for name in read(files[0]).names]
         else:
             files = _in_order(files)
-        progress("Placing", 0)
         result = jrf.mosaic(
             io.read_series(files[0]) if len(files) == 1 else files,
             positions=positions,
@@ -90,6 +89,7 @@ def mosaic(
             gains=not no_gains,
             flat=flat or not no_flat,
             threads=threads,
+            progress=lambda stage, done: progress(stage, 0.4 * done),
         )
         progress("Blending", 0.4)
         inputs = [*files, *(each for each in (positions, flat) if each)]

@@ -60,23 +60,25 @@ def verdict_records(result: "jrf.Result") -> list[dict[str, Any]]:
 
 def show_verdicts(result: "jrf.Result", extra: Mapping[str, Sequence[float]] | None = None) -> None:
     """Print a table, with more columns of pixels if they are given."""
+    extra, rows = extra or {}, []
+    for index, (grid, verdict) in enumerate(zip(result.grids, result.verdicts, strict=True)):
+        figures = [*(column[index] for column in extra.values()), verdict.error]
+        pixels = (f"{each:.2f} px" if math.isfinite(each) else "unknown" for each in figures)
+        rows.append([grid.name or str(index), verdict.status, *pixels, verdict.reason])
+    show_table(["Image", "Verdict", *extra, "Stated error", "Reason"], rows)
+
+
+def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    extra, console = extra or {}, Console(width=None if sys.stdout.isatty() else 250)
     table = Table(box=None, pad_edge=False)
-    for heading in ("Image", "Verdict", *extra, "Stated error", "Reason"):
+    for heading in headings:
         table.add_column(heading, overflow="fold")
-    for index, (grid, verdict) in enumerate(zip(result.grids, result.verdicts, strict=True)):
-        figures = [*(column[index] for column in extra.values()), verdict.error]
-        table.add_row(
-            Text(_printable(grid.name or str(index))),
-            Text(verdict.status, COLOURS[verdict.status]),
-            *(f"{each:.2f} px" if math.isfinite(each) else "unknown" for each in figures),
-            verdict.reason,
-        )
-    console.print(table)
+    for row in rows:
+        table.add_row(*(Text(_printable(cell), COLOURS.get(cell, "")) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 250).print(table)
 
 
 def finish(result: "jrf.Result") -> None:

@@ -4,7 +4,7 @@ The time and memory are then in proportion to the number of images. All teams ha
 few keys, so errors do not add up from one image to the next.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -31,19 +31,18 @@ def register_group(
     poses: Sequence[Floats],
     models: Models,
     run: Run,
-    progress: Callable[[str, float], None],
 ) -> Alignment:
-    progress("Aligning", 0.2)
+    run.workers.report("Aligning", 0.2)
     if len(pyramids) <= MOST_AT_ONCE:
         return fit_stages(pyramids, poses, models, run)[1]
     series = Series(pyramids, poses, models, run)
     for done, team in enumerate(series.teams()):
-        progress("Aligning", 0.2 + 0.8 * done * TEAM / len(pyramids))
+        run.workers.report("Aligning", 0.2 + 0.8 * done * TEAM / len(pyramids))
         series.fit(team)
     found = series.alignment()
     if models.auto and found.model in Models.SIMPLER and found.misfits.max() > CLEAR_MISFIT:
         # The keys made simpler motions than some of the rest.
-        return register_group(pyramids, poses, replace(models, auto=False), run, progress)
+        return register_group(pyramids, poses, replace(models, auto=False), run)
     return found
 
 

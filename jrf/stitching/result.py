@@ -53,7 +53,7 @@ class Mosaic:
         """(n, ndim): where each tile's first pixel lies in the mosaic, before any rotation."""
         return self.poses.positions
 
-    @property
+    @cached_property
     def matrices(self) -> Floats:
         """(n, ndim + 1, ndim + 1): from each tile's indices to the mosaic's."""
         return self.poses.matrices(self.scan.shapes)

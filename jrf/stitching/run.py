@@ -1,6 +1,5 @@
 """The runner for mosaics: lay out, place, judge and select."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +7,7 @@ from dataclasses import replace
 from numpy.typing import ArrayLike
 
 from jrf import hookspecs, inputs, registry
-from jrf.errors import AlignmentWarning, InputError
+from jrf.errors import InputError, warn_of_alignment
 from jrf.hookspecs import Placement
 from jrf.inputs import ImageLike
 from jrf.stitching import layout
@@ -20,7 +19,7 @@ from jrf.stitching.scan import Scan
 from jrf.stitching.selection import SELECTIONS, Candidate, rank
 from jrf.stitching.solver import solve
 from jrf.stitching.verdicts import judge_seams
-from jrf.threads import Workers
+from jrf.threads import Progress, Workers
 
 PAPERS_PLACEMENTS = ("harris", "sift", "nominal")
 
@@ -42,6 +41,7 @@ def mosaic(
     gains: bool | ArrayLike = True,
     flat: bool | ImageLike = True,
     threads: int | None = None,
+    progress: Progress | None = None,
 ) -> Mosaic:
     """Place the overlapping tiles of a scan, and say whether each lies right.
 
@@ -89,7 +89,8 @@ def mosaic(
     automatic = placement == "auto" and selection == "default"
     placements = _placements(placement, selection)
     measuring = list(placements) != ["nominal"]
-    with Workers(threads) as workers:
+    with Workers(threads, progress) as workers:
+        workers.report("Reading", 0.0)
         images = as_tiles(tiles, workers)
         correction, turns = Correction.of(images, gains, flat), None
         if channel is not None:
@@ -112,6 +113,7 @@ def mosaic(
             )
         if measuring and corner is None and (positions is not None or overlap is not None):
             scan = layout.oriented(scan, workers)
+        workers.report("Placing", 0.2)
         measured = peaks(scan, workers) if len(scan.pairs) else []
         if measuring and not any(match.odds >= FAIR for each in measured for match in each):
             raise InputError(
@@ -128,6 +130,7 @@ def mosaic(
             for name in PAPERS_PLACEMENTS:
                 with suppress(InputError):  # without OpenCV, or in 3-D
                     candidates.append(place(name, registry.get(hookspecs.jrf_placements, name)))
+        workers.report("Judging", 0.9)
         ranks = rank(scan, candidates, selection, workers)
         standing = sorted(range(len(ranks)), key=lambda i: (not ranks[i].good, -ranks[i].score))
         best = candidates[standing[0]]
@@ -149,7 +152,7 @@ def mosaic(
     )
     bad = sum(seam.status == "bad" for seam in seams)
     if bad:
-        warnings.warn(f"{bad} of {len(seams)} seams are bad.", AlignmentWarning, 2)
+        warn_of_alignment(f"{bad} of {len(seams)} seams are bad.")
     return result
 
 

@@ -1,0 +1,80 @@
+"""``jrf plugins`` and ``jrf config``: what is installed, and where."""
+
+import importlib.util
+import shlex
+import sys
+import sysconfig
+import warnings
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from jrf.cli import terminal
+from jrf.cli.options import Json
+from jrf.errors import InputError, PluginWarning
+
+
+def plugins(as_json: Json = False) -> None:
+    """List the components, where each comes from, and any plugin that failed to load."""
+    from jrf import registry
+
+    with warnings.catch_warnings(action="ignore", category=PluginWarning):
+        offers, failures = registry.offers(), registry.installed().failures
+    if as_json:
+        terminal.show_json({"components": list(map(vars, offers)), "failed": failures})
+        return
+    rows = [[each.kind.capitalize(), each.name, each.origin, each.note] for each in offers]
+    terminal.show_table(["Kind", "Name", "Origin", "Note"], rows)
+    for name, reason in failures.items():
+        terminal.say(f"The plugin {name} failed to load. {reason}")
+
+
+def config(
+    cflags: Annotated[bool, Option("--cflags", help="The flags for compiling.")] = False,
+    libs: Annotated[bool, Option("--libs", help="The flags for linking.")] = False,
+    cmake_dir: Annotated[bool, Option("--cmake-dir", help="The value for jrf_DIR.")] = False,
+    python: Annotated[bool, Option("--python", help="The interpreter for jrf_open.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Say how to build a C or C++ program with jrf. Flags are quoted for a shell.
+
+    \b
+    Examples:
+      cc main.c $(jrf config --cflags --libs)
+      cmake -B build -Djrf_DIR="$(jrf config --cmake-dir)"
+    """
+    with terminal.working(quiet=True):
+        found = _locations()
+    flags = [f"-I{found['include']}"] * cflags + found["libs"] * libs
+    lines = [shlex.join(flags)] * bool(flags) + [found["cmake"]] * cmake_dir
+    lines += [found["python"]] * python
+    if as_json or not lines:
+        terminal.show_json(found)
+    else:
+        for line in lines:
+            terminal.say(line)
+
+
+def _locations() -> dict[str, Any]:
+    spec, setting = importlib.util.find_spec("jrf._ext.capi"), sysconfig.get_config_var
+    if not spec or not spec.origin:
+        raise InputError("jrf has no C interface on this system.")
+    home = Path(spec.origin).parent
+    library = next(each for each in home.glob("libjrf.*") if each.is_file())
+    libs = [str(library), f"-Wl,-rpath,{home}"]
+    shared = Path(setting("LIBDIR"), f"libpython{setting('LDVERSION')}{library.suffix}")
+    if shared.exists():
+        # Without the path, the system's own libpython could be loaded in its place.
+        libs += [str(shared), f"-Wl,-rpath,{shared.parent}"]
+    else:
+        needs = shlex.split(f"{setting('LIBS')} {setting('SYSLIBS')}")
+        libs += [str(Path(setting("LIBPL"), setting("LIBRARY"))), "-rdynamic", *needs]
+    return {
+        "python": sys.executable,
+        "include": str(Path(str(files("jrf") / "include" / "jrf.h")).parent),
+        "cmake": str(Path(str(files("jrf") / "cmake" / "jrf-config.cmake")).parent),
+        "library": str(library),
+        "libs": libs,
+    }

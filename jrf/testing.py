@@ -1,0 +1,207 @@
+"""Checks that a component keeps the plugin contract. Call them from a plugin's own tests.
+
+Each takes a name or an object, and raises `AssertionError` with the promise that is broken.
+
+>>> check_family("student-t")
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import jrf
+from jrf import geometry, hookspecs, registry
+from jrf.arrays import Array, Floats, Pixels, Shape
+from jrf.experiments import landscape
+from jrf.threads import SERIAL, Workers
+
+__all__ = [
+    "check_family",
+    "check_fusion_rule",
+    "check_metric",
+    "check_placement",
+    "check_plugin",
+    "check_transform_model",
+]
+
+SHAPES = {2: (96, 120), 3: (36, 40, 44)}
+
+
+def check_plugin(owner: str) -> None:
+    """Every component of the installed plugin whose entry point has this name."""
+    failures = registry.installed().failures
+    _require(owner not in failures, f"It failed to load. {failures.get(owner)}")
+    offers = [offer for offer in registry.offers() if offer.owner == owner]
+    _require(offers, f"No installed plugin {owner!r} has any component.")
+    checks: dict[str, Callable[[str], None]] = {
+        "mixture family": check_family,
+        "transform model": check_transform_model,
+        "fusion rule": check_fusion_rule,
+        "metric": check_metric,
+        "placement": check_placement,
+    }
+    for offer in offers:
+        try:
+            checks[offer.kind](f"{owner}:{offer.name}")
+        except Exception as error:
+            error.add_note(f"In the {offer.kind} {offer.name!r}.")
+            raise
+
+
+def check_family(family: str | jrf.Family) -> None:
+    """The density integrates to 1, the weight is its slope, and learning does not lower it."""
+    own = registry.get(hookspecs.jrf_mixture_families, family)
+    dof = np.asarray(own.start(2), float)
+    _require(dof.shape == (2,), "start must give one value for each component.")
+    radii = np.geomspace(1e-4, 1e6, 4001)
+    distance2 = np.tile(np.square(radii, dtype=np.float32), (1, 2, 1))
+    for ndim, sphere in ((1, 2), (2, 2 * np.pi), (3, 4 * np.pi)):
+        density, weight = _unchanged(own.evaluate, distance2, dof, ndim)
+        _require(density.shape == weight.shape == distance2.shape, "evaluate must keep the shape.")
+        _require(not np.shares_memory(density, weight), "evaluate must give two new arrays.")
+        mass = np.trapezoid(sphere * radii**ndim * np.exp(density[0, 0]), np.log(radii))
+        _close(mass, 1, 0.01, f"The density must integrate to 1 in {ndim} dimensions.")
+        at_zero = own.evaluate(np.zeros_like(distance2), dof, ndim)
+        _require(
+            np.isfinite([at_zero, (density, weight)]).all(), "evaluate must be finite, at 0 too."
+        )
+        middle = distance2[..., (radii > 0.5) & (radii < 8)].copy()
+        above, below = (own.evaluate(middle * np.float32(f), dof, ndim)[0] for f in (1.01, 0.99))
+        ratio = own.evaluate(middle, dof, ndim)[1] * middle * 0.01 / (below - above)
+        _close(ratio, 1, 0.01, "The weight must be -2 times the slope of the log density.")
+    if isinstance(own, jrf.LearningFamily):
+        drawn = np.random.default_rng(0).standard_t(3, (1, 2, 4000)).astype(np.float32) ** 2
+        means = _unchanged(own.statistic, drawn, dof, 1).mean((0, 2), dtype=float)
+        before, after = (
+            own.evaluate(drawn, x, 1)[0].mean() for x in (dof, own.update(dof, means, 1))
+        )
+        _require(after >= before - 1e-4, "update must not lower the likelihood.")
+
+
+def check_transform_model(
+    model: str | jrf.TransformModel, *, ndims: Sequence[int] = (2, 3)
+) -> None:
+    """The start, the Jacobian against finite differences, the inverse and the stored form."""
+    own, rng = registry.get(hookspecs.jrf_transform_models, model), np.random.default_rng(0)
+    for ndim in ndims:
+        shape = SHAPES[ndim]
+        points, matrix = geometry.lattice(shape), np.eye(ndim + 1)
+        matrix[:-1] += rng.uniform(-0.2, 0.2, (ndim, ndim + 1)) * [*[1] * ndim, 50]
+        start = own.start(matrix, shape)
+        _close(start(points), geometry.apply(matrix, points), 1e-4, "start must equal its matrix.")
+        moved = start.stepped(_check_jacobian(start, points, rng))
+        there = _unchanged(moved, points.copy())
+        _close(start(points), geometry.apply(matrix, points), 1e-4, "stepped must give a new one.")
+        _close(geometry.invert(moved)(there), points, 0.01, "The inverse must undo the map.")
+        if hasattr(moved, "matrix"):
+            _close(geometry.apply(moved.matrix, points), there, 1e-6, "matrix must be the map.")
+        try:
+            stored = json.loads(json.dumps(moved.to_dict(), allow_nan=False))
+        except (TypeError, ValueError) as error:
+            raise AssertionError("to_dict must give only the types that JSON has.") from error
+        _close(own.from_dict(stored)(points), there, 1e-6, "from_dict must restore the map.")
+        if isinstance(moved, jrf.Deformation):
+            _close(moved.refined()(points), there, 1e-3, "refined must keep the map.")
+            penalty = moved.penalty().toarray()
+            _close(penalty, penalty.T, 1e-9, "The penalty must be symmetric.")
+            _require(np.linalg.eigvalsh(penalty)[0] > -1e-9, "The penalty must not be negative.")
+
+
+def check_fusion_rule(rule: str | jrf.FusionRule, *, ndims: Sequence[int] = (2, 3)) -> None:
+    """The shape and scale, missing pixels, and the same bits on any number of threads."""
+    own = registry.get(hookspecs.jrf_fusion_rules, rule)
+    for ndim in ndims:
+        sources = _sources(SHAPES[ndim])
+        same = own.fuse(sources[[0, 0]], SERIAL)
+        _require(np.shape(same) == SHAPES[ndim], "fuse must give the shape of one source.")
+        _close(np.abs(same - sources[0]).mean(), 0, 8, "Equal sources must give about the same.")
+        sources[0, :9], sources[1, ..., -9:] = np.nan, np.nan
+        fused = _repeatable(lambda workers, x=sources: own.fuse(x.copy(), workers))
+        known = np.isfinite(sources).any(0)
+        _require(np.isfinite(fused[known]).all(), "One known source must be enough for a pixel.")
+        if isinstance(own, jrf.PreparingRule):
+            clean = own.prepare(sources[0].copy(), SERIAL)
+            _require(
+                np.array_equal(np.isnan(clean), np.isnan(sources[0])), "prepare must keep NaN."
+            )
+        if isinstance(own, jrf.WeighingRule):
+            even = own.weighted([1.0, 1.0]).fuse(sources.copy(), SERIAL)
+            _close(even[known], fused[known], 0.01, "Weights of 1 must change nothing.")
+
+
+def check_metric(metric: str | jrf.Metric, *, ndims: Sequence[int] = (2, 3)) -> None:
+    """A finite number, with missing or constant pixels too, from inputs that stay as they are."""
+    own = registry.get(hookspecs.jrf_metrics, metric)
+    for ndim in ndims:
+        whole = _sources(SHAPES[ndim])
+        holed = whole.copy()
+        holed[0, :9] = np.nan
+        for sources in (whole, holed, np.zeros_like(whole)):
+            value = _repeatable(
+                lambda workers, x=sources: _unchanged(own.score, x, x.mean(0), workers)
+            )
+            _require(np.ndim(value) == 0 and np.isfinite(value), "score must be a finite number.")
+
+
+def check_placement(placement: str | jrf.Placement) -> None:
+    """A list of matches for each seam, whose likeliest is right if there is one."""
+    own, scene = registry.get(hookspecs.jrf_placements, placement), landscape((400, 400))[0]
+    corners = np.array([[0, 0], [3, 148], [151, 2], [149, 152]])
+    tiles = [jrf.Image(scene[y : y + 240, x : x + 240]) for y, x in corners.tolist()]
+    scan = jrf.Scan(tiles, corners.round(-1).astype(float))
+    matches = own.match(scan, SERIAL)
+    _require(len(matches) == len(scan.pairs), "match must give a list for each of scan.pairs.")
+    for found, offset in zip(matches, scan.offsets(corners.astype(float)), strict=True):
+        for best in sorted(found, key=lambda match: match.odds)[-1:]:
+            _close(best.offset, offset, 1, "An offset is the second tile's place less the first's.")
+            _require(np.linalg.eigvalsh(best.precision)[0] > 0, "A precision must be positive.")
+
+
+def _check_jacobian(start: jrf.Transform, points: Floats, rng: np.random.Generator) -> Floats:
+    """Returns a random step that moves the points by about a pixel."""
+    jacobian, ndim = start.jacobian(points), points.shape[1]
+    if isinstance(start, jrf.Deformation):
+        steps = [rng.normal(size=start.parameters.shape) for _ in range(4)]
+    else:
+        _require(np.shape(jacobian)[:-1] == points.shape, f"jacobian must be (n, {ndim}, ...).")
+        steps = list(np.eye(jacobian.shape[2]))
+    for index, step in enumerate(steps):
+        reach = np.abs(jacobian @ step).max()
+        _require(reach > 0, f"Parameter {index} must move some point.")
+        step *= 0.01 / reach
+        found = start.stepped(step)(points) - start.stepped(-step)(points)
+        expected = start(points + jacobian @ step) - start(points - jacobian @ step)
+        _close(found, expected, 2e-4, f"jacobian must match stepped, in parameter {index}.")
+    return np.tensordot(rng.uniform(-50, 50, len(steps)), steps, 1)
+
+
+def _sources(shape: Shape) -> Pixels:
+    return np.array(landscape(shape)[:2]) * np.float32(255)
+
+
+def _unchanged(function: Callable[..., Any], *arguments: Any) -> Any:
+    arrays = [(each, each.copy()) for each in arguments if isinstance(each, np.ndarray)]
+    outcome = function(*arguments)
+    same = all(np.array_equal(now, before, equal_nan=True) for now, before in arrays)
+    _require(same, "The arguments must not be written to.")
+    return outcome
+
+
+def _repeatable(job: Callable[..., Any]) -> Array:
+    with Workers(3) as workers:
+        alone, together = np.asarray(job(SERIAL)), job(workers)
+    same = np.array_equal(alone, together, equal_nan=True)
+    _require(same, "The result must be the same each time, and on any number of threads.")
+    return alone
+
+
+def _close(found: Any, expected: Any, tolerance: float, promise: str) -> None:
+    gap = np.abs(np.subtract(found, expected)).max()
+    _require(gap <= tolerance, f"{promise} It is off by {gap:.3g}.")
+
+
+def _require(holds: object, promise: str) -> None:
+    if not holds:
+        raise AssertionError(promise)
