@@ -1,3 +1,5 @@
+from jrf.batches.job import Outcome as Outcome
+from jrf.batches.run import batch as batch
 from jrf.errors import AlignmentWarning as AlignmentWarning
 from jrf.errors import InputError as InputError
 from jrf.errors import PluginWarning as PluginWarning
@@ -6,9 +8,11 @@ from jrf.hookspecs import Deformation as Deformation
 from jrf.hookspecs import Family as Family
 from jrf.hookspecs import FusionRule as FusionRule
 from jrf.hookspecs import LearningFamily as LearningFamily
+from jrf.hookspecs import LocalRule as LocalRule
 from jrf.hookspecs import Metric as Metric
 from jrf.hookspecs import Placement as Placement
 from jrf.hookspecs import PreparingRule as PreparingRule
+from jrf.hookspecs import SurveyingRule as SurveyingRule
 from jrf.hookspecs import Transform as Transform
 from jrf.hookspecs import TransformModel as TransformModel
 from jrf.hookspecs import WeighingRule as WeighingRule
@@ -17,6 +21,7 @@ from jrf.image import Image as Image
 from jrf.io import read as read
 from jrf.io import read_frames as read_frames
 from jrf.io import write as write
+from jrf.lazy import LazyArray as LazyArray
 from jrf.linear import LinearModel as LinearModel
 from jrf.linear import LinearTransform as LinearTransform
 from jrf.mixture import Mixture as Mixture
@@ -29,6 +34,7 @@ from jrf.presets import Method as Method
 from jrf.registration.verdict import Verdict as Verdict
 from jrf.result import Result as Result
 from jrf.route import Route as Route
+from jrf.scene import Scene as Scene
 from jrf.stitching.result import Mosaic as Mosaic
 from jrf.stitching.run import mosaic as mosaic
 from jrf.stitching.scan import Match as Match

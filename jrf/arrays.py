@@ -11,3 +11,4 @@ Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+Box = tuple[slice, ...]  # with starts and stops, and steps of 1

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from jrf import filters, kernels
 from jrf.arrays import Pixels, Shape
 from jrf.threads import Workers
 
-CONFLICT, PRIORITY = (0.12, 0.17), (2, 150)  # from one to the other, as `_ranks` explains
+CONFLICT, PRIORITY = (0.12, 0.17), (2, 150)  # from one to the other, as `ranks_of` explains
 RANK_PIXELS = 1 << 16
 UNBOUNDED = (-math.inf, math.inf)
 
@@ -19,19 +20,25 @@ def n_bands(shape: Shape, coarsest: int) -> int:
     return max(1, int(math.log2(sorted(shape)[-2] / coarsest)))
 
 
-def fuse_bands(sources: Pixels, combine: Callable[[Pixels], Pixels], workers: Workers) -> Pixels:
+def fuse_bands(
+    sources: Pixels,
+    combine: Callable[[Pixels], Pixels],
+    workers: Workers,
+    depth: int | None = None,
+    base: Pixels | None = None,
+) -> Pixels:
     """Combine the sources' details (n_sources, *shape) at each level, and average what is left.
 
-    The sources are overwritten.
+    The sources are overwritten. `base` is the fusion at level `depth`, if that is known.
     """
     fine, bands = sources, []
-    for _ in range(n_bands(sources.shape[1:], 8)):
-        coarse = _reduced(fine, workers)
+    for _ in range(n_bands(sources.shape[1:], 8) if depth is None else depth):
+        coarse = reduced(fine, workers)
         for level, source in zip(coarse, fine, strict=True):
             filters.add_expanded(-level, source, UNBOUNDED, workers)
         bands.append(combine(fine))
         fine = coarse
-    return _collapse(fine.mean(0), bands, UNBOUNDED, workers)
+    return _collapse(fine.mean(0) if base is None else base, bands, UNBOUNDED, workers)
 
 
 def salient(sources: Pixels, weights: Pixels, workers: Workers) -> Pixels:
@@ -40,22 +47,42 @@ def salient(sources: Pixels, weights: Pixels, workers: Workers) -> Pixels:
     It is the start for a fit in windows, which cannot set the low frequencies. Where sources show
     one structure with opposite contrast, the earliest sets the polarity.
     """
-    fine, carried, bands, ranks = sources, None, [], None
-    for _ in range(n_bands(sources.shape[1:], 4)):
-        coarse = _reduced(fine, workers)
-        ranks = _ranks(coarse, workers) if ranks is None else ranks
-        band, energy = np.empty_like(fine[0]), filters.volumes(np.empty_like(coarse))
+    depth = n_bands(sources.shape[1:], 4)
+    return Salience(sources, weights).deeper(depth, workers).collapsed(workers)
+
+
+@dataclass(frozen=True)
+class Salience:
+    """`salient` under way: the bands so far, and the sources and their energies below those."""
+
+    sources: Pixels
+    weights: Pixels
+    ranks: Pixels | None = None
+    carried: Pixels | None = None
+    bands: tuple[Pixels, ...] = ()
+
+    def deeper(self, depth: int, workers: Workers) -> "Salience":
+        """With that many more bands."""
+        if depth < 1:
+            return self
+        fine, coarse = self.sources, reduced(self.sources, workers)
+        ranks = ranks_of(coarse, workers) if self.ranks is None else self.ranks
+        band, energy = np.empty_like(fine[0]), np.empty_like(coarse)
+        carried = None if self.carried is None else filters.volumes(self.carried)
         levels = filters.volumes(fine), filters.volumes(coarse), carried
-        settings = weights**2, ranks
-        outputs = filters.volume(band), energy
+        outputs = filters.volume(band), filters.volumes(energy)
+        settings = self.weights**2, ranks
         workers.share(kernels.combine_details, *levels, *settings, *outputs, size=fine.size)
-        fine, carried = coarse, energy
-        bands.append(band)
-    coarsest = np.average(fine, 0, weights).astype(np.float32)
-    return _collapse(coarsest, bands, (0, 255), workers)
+        below = Salience(coarse, self.weights, ranks, energy, (*self.bands, band))
+        return below.deeper(depth - 1, workers)
+
+    def collapsed(self, workers: Workers, base: Pixels | None = None, level: int = 0) -> Pixels:
+        """The fusion at a level, which uses up the bands. Below them is `base`, or the mean."""
+        base = np.average(self.sources, 0, self.weights).astype("f4") if base is None else base
+        return _collapse(base, list(self.bands[level:]), (0, 255), workers)
 
 
-def _ranks(sources: Pixels, workers: Workers) -> Pixels:
+def ranks_of(sources: Pixels, workers: Workers) -> Pixels:
     """For each source, the factor on its energy when it competes to set the polarity.
 
     If sensors share much structure and reverse much of it, as T1 and T2 do, the earliest source
@@ -63,7 +90,7 @@ def _ranks(sources: Pixels, workers: Workers) -> Pixels:
     strongest, since most reversals would be by chance, and blur the edges.
     """
     while sources[0].size > RANK_PIXELS:
-        sources = _reduced(sources, workers)
+        sources = reduced(sources, workers)
     taps = [filters.BINOMIAL] * (sources.ndim - 1)
     details = [source - filters.correlate(source, taps) for source in sources]
     energies = [filters.correlate(each * each, taps) + np.float32(1e-3) for each in details]
@@ -89,7 +116,7 @@ def strongest(details: Pixels) -> Pixels:
     return farthest
 
 
-def _reduced(stack: Pixels, workers: Workers) -> Pixels:
+def reduced(stack: Pixels, workers: Workers) -> Pixels:
     return np.stack([filters.reduce(image, workers) for image in stack])
 
 

@@ -1,9 +1,12 @@
 """Dense noise, in images on a scale of 0 to 255."""
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 
 from jrf import filters, kernels
-from jrf.arrays import Pixels
+from jrf.arrays import Floats, Pixels
 from jrf.threads import Workers
 
 BLOCK, N_BLOCKS = 16, 128
@@ -24,9 +27,7 @@ def noise_level(image: Pixels) -> float:
     room = np.subtract(planes.shape, (0, BLOCK - 1, BLOCK - 1))
     if room.min() < 1:
         return 0.0
-    corners = (np.arange(N_BLOCKS)[:, None] * [0.8191725, 0.6710436, 0.5497005] % 1 * room).astype(
-        int
-    )
+    corners = (np.arange(N_BLOCKS)[:, None] * filters.SPREAD % 1 * room).astype(int)
     windows = np.lib.stride_tricks.sliding_window_view(planes, (BLOCK, BLOCK), (1, 2))
     blocks = windows[tuple(corners.T)]
     # For white noise, the median of this mixed difference is 4.05 standard deviations.
@@ -56,25 +57,37 @@ def without_tails(image: Pixels, level: float, workers: Workers) -> Pixels:
     return out
 
 
-def shrink(sources: Pixels, workers: Workers, levels: list[float]) -> None:
-    """Remove dense noise in place from the complete, aligned sources whose level is not 0.
+@dataclass(frozen=True)
+class SharedNoise:
+    """The aligned sources that have dense noise, its levels, and their principal components."""
 
-    They are first turned to their principal components, so what they share is denoised once.
-    """
-    noisy = [source for source, level in zip(sources, levels, strict=True) if level]
-    if not noisy:
-        return
-    scales = np.array([level for level in levels if level])
-    coarse = np.array([filters.reduce(source, workers) for source in noisy])
-    details = np.diff(coarse).reshape(len(noisy), -1)
-    details = details[:, :: details.shape[1] // CHUNK + 1] / scales[:, None]
-    axes = np.linalg.eigh(np.einsum("dn,en->de", details, details))[1]
-    _mix(noisy, axes.T / scales, workers)
-    for component in noisy:
-        component -= _noise(component, 0, workers)
-    _mix(noisy, scales[:, None] * axes, workers)
-    for source in noisy:
-        np.clip(source, 0, 255, out=source)
+    noisy: list[int]
+    levels: Floats
+    axes: Floats
+
+    @classmethod
+    def fit(cls, sources: Pixels, levels: list[float], workers: Workers) -> Self:
+        """From complete sources, or a sample of them, and their noise levels."""
+        noisy = [index for index, level in enumerate(levels) if level]
+        scales = np.array(levels)[noisy]
+        if not noisy:
+            return cls(noisy, scales, np.eye(0))
+        coarse = np.array([filters.reduce(sources[index], workers) for index in noisy])
+        details = np.diff(coarse).reshape(len(noisy), -1)
+        details = details[:, :: details.shape[1] // CHUNK + 1] / scales[:, None]
+        return cls(noisy, scales, np.linalg.eigh(np.einsum("dn,en->de", details, details))[1])
+
+    def remove(self, sources: Pixels, workers: Workers) -> None:
+        """In place, by shrinking the components, so that what they share is denoised once."""
+        noisy = [sources[index] for index in self.noisy]
+        if not noisy:
+            return
+        _mix(noisy, self.axes.T / self.levels, workers)
+        for component in noisy:
+            component -= _noise(component, 0, workers)
+        _mix(noisy, self.levels[:, None] * self.axes, workers)
+        for source in noisy:
+            np.clip(source, 0, 255, out=source)
 
 
 def _noise(level: Pixels, depth: int, workers: Workers) -> Pixels:
@@ -92,7 +105,7 @@ def _noise(level: Pixels, depth: int, workers: Workers) -> Pixels:
     return out
 
 
-def _mix(images: list[Pixels], matrix: Pixels, workers: Workers) -> None:
+def _mix(images: list[Pixels], matrix: Floats, workers: Workers) -> None:
     """Multiply each pixel's values by a matrix, in place."""
     single = matrix.astype(np.float32)
 

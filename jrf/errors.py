@@ -33,3 +33,9 @@ def without_warnings(job: Callable[..., Outcome], *arguments: Any, **options: An
     context = copy_context()
     context.run(_muted.set, True)
     return context.run(job, *arguments, **options)
+
+
+def missing_extra(subject: str, error: ModuleNotFoundError, extra: str) -> InputError:
+    return InputError(
+        f'{subject} needs {error.name}. In jrf\'s source folder, run: pip install ".[{extra}]"'
+    )

@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jrf import kernels
-from jrf.arrays import Array, Floats, Pixels
+from jrf.arrays import Array, Floats, Indices, Pixels
 from jrf.threads import SERIAL, Workers
 
 BINOMIAL = np.array([1, 4, 6, 4, 1], np.float32) / 16
 UNCHANGED = np.ones(1, np.float32)
 SAMPLE_SIZE = 4096
 GOLDEN = (5**0.5 - 1) / 2
+SPREAD = np.array([0.8191725, 0.6710436, 0.5497005])  # its multiples fill a cube evenly
 
 
 def volume(image: Array) -> Array:
@@ -87,16 +88,23 @@ def is_complete(image: Pixels) -> bool:
     return kernels.all_finite(image.reshape(-1))
 
 
-def inpaint(image: Pixels, workers: Workers = SERIAL) -> None:
-    """Put a smooth continuation of the image in place of its missing pixels."""
+def inpaint(
+    image: Pixels, workers: Workers = SERIAL, ground: tuple[int, Pixels] | None = None
+) -> None:
+    """Put a smooth continuation of the image in place of its missing pixels.
+
+    `ground` is a level of the pyramid, and the values there for what is still missing at it.
+    """
     if is_complete(image):
         return
-    if image.size == 1:
+    if ground and ground[0] == 0:
+        np.copyto(image, ground[1], where=np.isnan(image))
+    elif image.size == 1 and not ground:
         image[...] = 0
-        return
-    coarse = reduce(image, workers, least_known=0)
-    inpaint(coarse, workers)
-    workers.share(kernels.fill_expanded, volume(coarse), volume(image), size=image.size)
+    else:
+        coarse = reduce(image, workers, least_known=0)
+        inpaint(coarse, workers, ground and (ground[0] - 1, ground[1]))
+        workers.share(kernels.fill_expanded, volume(coarse), volume(image), size=image.size)
 
 
 def robust_range(image: Pixels, tail: float, size: int = SAMPLE_SIZE) -> tuple[float, float]:
@@ -106,19 +114,28 @@ def robust_range(image: Pixels, tail: float, size: int = SAMPLE_SIZE) -> tuple[f
     values are equal only if the image is constant, and NaN only if all of it is missing.
     """
     flat = image.ravel()
-    before, here, after = flat[:-2], flat[1:-1], flat[2:]
-    if here.size > size:
-        # Multiples of the golden ratio spread evenly, and fall in step with no row length.
-        turns = np.arange(size) * GOLDEN
-        places = ((turns - np.floor(turns)) * here.size).astype(np.intp)
-        before, here, after = before[places], here[places], after[places]
-    low, high = _quantiles(here, tail)
+    low, high = range_of(flat[spread_places(flat.size - 2, size) + np.arange(3)[:, None]], tail)
     if not low < high:
         known = np.isfinite(image)
         return _quantiles(image if known.all() else image[known], 0)
+    return low, high
+
+
+def spread_places(count: int, most: int) -> Indices:
+    """Indices below `count`: all of them, or `most` that fall in step with no row length."""
+    if count <= most:
+        return np.arange(count)
+    turns = np.arange(most) * GOLDEN
+    return np.asarray((turns - np.floor(turns)) * count, np.intp)
+
+
+def range_of(neighbours: Pixels, tail: float) -> tuple[float, float]:
+    """`robust_range` from a sample (3, n) of pixels that lie side by side."""
+    before, here, after = neighbours
+    low, high = _quantiles(here, tail)
     medians = np.maximum(np.minimum(before, after), np.minimum(np.maximum(before, after), here))
     core_low, core_high = _quantiles(medians, tail)
-    if not core_low < core_high:
+    if not (low < high and core_low < core_high):
         return low, high
     return max(low, 2 * core_low - core_high), min(high, 2 * core_high - core_low)
 

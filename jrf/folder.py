@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
-from jrf import geometry, io, storage, tables
+from jrf import geometry, io, report, storage, tables
 from jrf.errors import InputError
 from jrf.geometry import MatrixMap
 from jrf.image import Image
@@ -31,6 +31,27 @@ class Contents:
     header_only: bool
     export: bool
     report: bool
+    format: io.Format | None = None
+
+    def __post_init__(self) -> None:
+        check_format(self.format)
+        if self.header_only and (self.stack or self.format):
+            raise InputError("Files whose headers alone are corrected take no stack or format.")
+
+
+def check_format(format: str | None) -> None:
+    if format not in (None, *get_args(io.Format)):
+        raise InputError(f"format is {format!r}. Choose from {', '.join(get_args(io.Format))}.")
+
+
+def in_format(
+    image: Image, stem: str, format: io.Format | None, wanted: str | None = None
+) -> tuple[str, Image]:
+    """A file name for an image, and the image as its writer needs it."""
+    if format is None:
+        return stem + io.suffix_for(image, wanted), image
+    suffix = ".ome.zarr" if format == "zarr" else ".tif" if io.is_map(image) else ".ome.tif"
+    return stem + suffix, image.deferred().changed()
 
 
 def check(folder: Path, *, overwrite: bool) -> None:
@@ -50,51 +71,69 @@ def save(
     protected: Sequence[Path] = (),
 ) -> None:
     check(folder, overwrite=overwrite)
-    if contents.header_only and contents.stack:
-        raise InputError("Files whose headers alone are corrected cannot go into one stack.")
     writers, layouts = _corrected(result) if contents.header_only else _resampled(result, contents)
     layouts.append(None)
     if contents.fuse:
-        name = f"fused{io.suffix_for(result.fused)}"
-        writers[name], layouts[-1] = (
-            partial(io.encode, result.fused),
-            storage.layout_of(result.fused, name),
-        )
+        name, fused = in_format(result.fused, "fused", contents.format)
+        writers[name], layouts[-1] = partial(io.encode, fused), storage.layout_of(fused, name)
     if contents.export:
         writers |= _exported(result)
-    if contents.report and result.images:
-        from jrf import report
-
-        writers = {
-            "report.html": lambda file: write_text(report.page(result, fused=contents.fuse), file),
-            **writers,
-        }
+    picture = (name, result.fused) if contents.fuse else None
     record = json.dumps(storage.record_of(result, layouts), indent=1, allow_nan=False)
     writers |= {
         "motion.csv": partial(write_text, tables.motion(result)),
         storage.RECORD: partial(write_text, record),
     }
     sources = [*protected, *(image.path for image in result.images or () if image.path)]
-    write_all(folder, writers, sources, result.threads)
+    page = partial(report.page, result) if contents.report and result.images else None
+    outputs = [*(() if contents.header_only else result.aligned), *(picture or ())[1:]]
+    lazy = any(image.is_lazy for image in outputs)
+    write_all(folder, writers, sources, 1 if lazy else result.threads, page, picture)
 
 
-def write_all(folder: Path, writers: Writers, sources: Sequence[Path], threads: int | None) -> None:
-    """Write every file or none, and none over a source."""
+def write_all(
+    folder: Path,
+    writers: Writers,
+    sources: Sequence[Path],
+    threads: int | None,
+    page: Callable[[Image | None], str] | None,
+    picture: tuple[str, Image] | None,
+) -> None:
+    """Write every file or none, and none over a source.
+
+    The report is a `page` about one of the images, which is named in `picture`. If that is lazy,
+    the page is given what was written of it, so that it is not computed again.
+    """
+    names = [*writers, *["report.html"] * bool(page)]
     with (
-        io.staged([folder / name for name in writers], sources) as drafts,
+        io.staged([folder / name for name in names], sources) as files,
         Workers(threads) as workers,
     ):
-        workers.map(lambda job: job[0](job[1]), zip(writers.values(), drafts, strict=True))
+        drafts = dict(zip(names, files, strict=True))
+
+        def write(name: str) -> None:
+            if name in writers:
+                writers[name](drafts[name])
+            elif page:
+                shown = picture and (io.read_within(drafts[picture[0]], 0) if lazy else picture[1])
+                write_text(page(shown), drafts[name])
+
+        lazy = picture is not None and picture[1].is_lazy
+        if lazy:  # each has threads of its own, and takes all of the memory
+            for name in names:
+                write(name)
+        else:
+            workers.map(write, reversed(names))
 
 
 def _resampled(result: Result, contents: Contents) -> tuple[Writers, Layouts]:
     images = result.aligned
     if not contents.stack:
-        names = [f"aligned/{name}" for name in _names(images)]
-        writers: Writers = {name: partial(_write, x) for name, x in zip(names, images, strict=True)}
-        return writers, [storage.layout_of(x, name) for name, x in zip(names, images, strict=True)]
+        files = {f"aligned/{name}": x for name, x in _named(images, contents.format).items()}
+        writers: Writers = {name: partial(_write, image) for name, image in files.items()}
+        return writers, [storage.layout_of(image, name) for name, image in files.items()]
     whole = io.joined(images).changed(name="stack" if contents.stack is True else contents.stack)
-    name = _names([whole])[0]
+    [(name, whole)] = _named([whole], contents.format).items()
     if images[0].channel_axis is not None and io.suffix_of(name).lower() not in io.TIFF_SUFFIXES:
         name += ".tif"
     layouts: Layouts = [
@@ -111,7 +150,7 @@ def _corrected(result: Result) -> tuple[Writers, Layouts]:
         raise InputError("A loaded result has no files whose headers could be corrected.")
     writers: Writers = {}
     for name, image, transform in zip(
-        _names(result.images), result.images, result.transforms, strict=True
+        _named(result.images, None), result.images, result.transforms, strict=True
     ):
         if not isinstance(transform, MatrixMap) or not geometry.is_affine(transform.matrix):
             raise InputError("A header can hold only an affine or simpler transform. Ask for one.")
@@ -142,17 +181,18 @@ def _write_field(route: Route, file: Path) -> None:
     file.write_bytes(route.to_itk_field())
 
 
-def _names(images: Sequence[Image]) -> list[str]:
+def _named(images: Sequence[Image], format: io.Format | None) -> dict[str, Image]:
     """Each image's own file name, with a number added where two would be the same."""
-    names: dict[str, str] = {}
+    named, taken = {}, set()
     for index, image in enumerate(images):
         given = PurePath(image.name or "").name or str(index)
         own = io.suffix_of(given)
-        stem, suffix = given.removesuffix(own), io.suffix_for(image, own)
-        while (stem + suffix).casefold() in names:
+        stem, (suffix, image) = given.removesuffix(own), in_format(image, "", format, own)
+        while (stem + suffix).casefold() in taken:
             stem += f"-{index}"
-        names[(stem + suffix).casefold()] = stem + suffix
-    return list(names.values())
+        taken.add((stem + suffix).casefold())
+        named[stem + suffix] = image
+    return named
 
 
 def _write(image: Image, file: Path) -> None:

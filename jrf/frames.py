@@ -27,7 +27,7 @@ def grid_for(frame: Frame, routes: Sequence[Route]) -> Grid:
     else:
         low, high = _within(np.ceil(lows.max(0)), np.floor(highs.min(0)), routes)
     shape = tuple(int(length) for length in high - low + 1)
-    check_shape(shape, 1)
+    check_shape(shape, 1, held=False)
     shift = geometry.scaling([1] * len(shape), low)
     return replace(reference, shape=shape, affine=reference.affine @ shift)
 

@@ -1,22 +1,22 @@
 """What surrounds any fusion rule: the grey scale, alignment, missing pixels and colour."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from jrf import filters
-from jrf.arrays import Flags, Pixels, Shape
+from jrf.arrays import Pixels, Shape
 from jrf.errors import InputError
 from jrf.geometry import PointMap
 from jrf.hookspecs import FusionRule, PreparingRule, WeighingRule
 from jrf.image import ALL_MISSING, LUMINANCE, Grid, Image
 from jrf.inputs import index_into, naming
+from jrf.overview import RANGE_SAMPLE, Pass
 from jrf.resample import warp
 from jrf.threads import Workers
 
 TAIL = 0.001  # the share of values at each end that is clipped
-RANGE_SAMPLE = 65_536
 LEAST_WEIGHT = 1e-3  # of the largest
 CHUNK = 1 << 15
 
@@ -57,6 +57,17 @@ def span_of(values: Pixels, *, stretch: bool) -> tuple[float, float]:
     if not filters.is_complete(values) and not np.isfinite(values).any():
         raise InputError(ALL_MISSING)
     low, high = filters.robust_range(values, TAIL, RANGE_SAMPLE) if stretch else (0, 255)
+    return _opened(low, high)
+
+
+def scale_for(found: Pass, *, stretch: bool) -> Scale:
+    """The scale that `grey_levels` would give a lazy image."""
+    low, high = filters.range_of(found.neighbours, TAIL) if stretch else (0, 255)
+    low, high = _opened(*((low, high) if low < high else found.extremes))
+    return Scale(found.overview.offset, low, 255 / (high - low))
+
+
+def _opened(low: float, high: float) -> tuple[float, float]:
     return low, high if high - low > 1e-35 else low + max(1, abs(low))
 
 
@@ -66,12 +77,17 @@ def all_eight_bit(images: Sequence[Image]) -> bool:
 
 @dataclass(frozen=True)
 class Source:
-    """An image to fuse, and the map from the output's indices to its own, if they differ."""
+    """An image to fuse, and the map from the output's indices to its own, if they differ.
+
+    If it is a chunk, it has the scale and a sample of the whole.
+    """
 
     image: Image
     label: str
     to_index: PointMap | None = None
     weight: float = 1.0
+    scale: Scale | None = None
+    sample: Pixels | None = None
 
 
 def arranged(
@@ -96,16 +112,30 @@ def arranged(
     return [replace(sources[index], weight=float(values[index])) for index in kept]
 
 
+def weighed(rule: FusionRule, sources: Sequence[Source]) -> FusionRule:
+    if all(source.weight == 1 for source in sources):
+        return rule
+    if not isinstance(rule, WeighingRule):
+        raise InputError("This fusion rule takes no weights. Use the rule default or mean.")
+    return rule.weighted([source.weight for source in sources])
+
+
 def fuse_sources(
-    sources: Sequence[Source], grid: Grid, rule: FusionRule, workers: Workers
+    sources: Sequence[Source],
+    grid: Grid,
+    rule: FusionRule,
+    workers: Workers,
+    fuse: Callable[[Pixels, Workers], Pixels] | None = None,
 ) -> Image:
-    """Fuse onto a grid."""
-    if any(source.weight != 1 for source in sources):
-        if not isinstance(rule, WeighingRule):
-            raise InputError("This fusion rule takes no weights. Use the rule default or mean.")
-        rule = rule.weighted([source.weight for source in sources])
+    """Fuse onto a grid, in memory. `fuse` takes the place of the rule's own."""
     shape, eight_bit = grid.shape, all_eight_bit([source.image for source in sources])
-    fused, known, scales = _fuse_grey(sources, shape, rule, workers, stretch=not eight_bit)
+    (levels, scales), known = load_sources(sources, shape, rule, workers), None
+    if not any(filters.is_complete(each) for each in levels):
+        known = np.isfinite(np.fmax.reduce(levels))
+    fused = np.require((fuse or rule.fuse)(levels, workers), np.float32, "W")
+    del levels
+    if fused.shape != shape:
+        raise InputError(f"The fusion rule returned the shape {fused.shape} instead of {shape}.")
     colours = [each for each in zip(sources, scales, strict=True) if each[0].image.rgb]
     if colours:
         fused = _coloured(fused, _chroma(colours, shape, workers), workers)
@@ -127,38 +157,32 @@ def fuse_sources(
     )
 
 
-def _fuse_grey(
-    given: Sequence[Source],
-    shape: Shape,
-    rule: FusionRule,
-    workers: Workers,
-    *,
-    stretch: bool,
-) -> tuple[Pixels, Flags | None, list[Scale]]:
-    """The fused grey levels, where they are known if not everywhere, and each source's scale."""
+def load_sources(
+    given: Sequence[Source], shape: Shape, rule: FusionRule, workers: Workers
+) -> tuple[Pixels, list[Scale]]:
+    """The prepared and aligned grey levels, and each source's scale."""
     sources = np.empty((len(given), *shape), np.float32)
+    stretch = not all_eight_bit([source.image for source in given])
 
     def load(index: int) -> Scale:
-        image, to_index, target = given[index].image, given[index].to_index, sources[index]
-        own = target if to_index is None else None
-        with naming(given[index].label):
-            levels, scale = grey_levels(image, stretch=stretch, out=own)
+        source, target = given[index], sources[index]
+        own, scale = target if source.to_index is None else None, source.scale
+        if scale:
+            levels = scale.apply(source.image.grey(offset=scale.offset), own)
+        else:
+            with naming(source.label):
+                levels, scale = grey_levels(source.image, stretch=stretch, out=own)
         if isinstance(rule, PreparingRule):
-            levels = np.require(rule.prepare(levels, workers), np.float32, "C")
-        if to_index is not None:
-            warp(levels, to_index, target, workers)
+            sample = levels if source.sample is None else source.sample
+            levels = np.require(rule.prepare(levels, sample, workers), np.float32, "C")
+        if source.to_index is not None:
+            warp(levels, source.to_index, target, workers)
             np.clip(target, 0, 255, out=target)
         elif levels is not target:
             target[...] = levels
         return scale
 
-    scales, known = workers.map(load, range(len(given))), None
-    if not any(filters.is_complete(source) for source in sources):
-        known = np.isfinite(np.fmax.reduce(sources))
-    fused = np.require(rule.fuse(sources, workers), np.float32, "W")
-    if fused.shape != shape:
-        raise InputError(f"The fusion rule returned the shape {fused.shape} instead of {shape}.")
-    return fused, known, scales
+    return sources, workers.map(load, range(len(given)))
 
 
 def _chroma(colours: Sequence[tuple[Source, Scale]], shape: Shape, workers: Workers) -> Pixels:

@@ -10,15 +10,20 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import pluggy
 
-from jrf.arrays import Floats, Pixels, Shape
+from jrf.arrays import Box, Floats, Pixels, Shape
 from jrf.stitching.scan import Matches, Scan
 from jrf.threads import Workers
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+    from jrf.scene import Scene
+
 hookspec = pluggy.HookspecMarker("jrf")
 hookimpl = pluggy.HookimplMarker("jrf")
+
+# Like `FusionRule.fuse`, for the sources in one box of the scene.
+ChunkFusion = Callable[[Pixels, Box, Workers], Pixels]
 
 
 @runtime_checkable
@@ -131,8 +136,29 @@ class FusionRule(Protocol):
 class PreparingRule(FusionRule, Protocol):
     """A rule that needs each source on its own grid first, to remove noise that warping smears."""
 
-    def prepare(self, source: Pixels, workers: Workers) -> Pixels:
-        """A cleaned copy of the source, or the source itself."""
+    def prepare(self, source: Pixels, sample: Pixels, workers: Workers) -> Pixels:
+        """A cleaned copy of the source, or the source itself. It may look 8 pixels around each.
+
+        The source may be a chunk, so take any statistics from `sample`. That is all of the source,
+        or a plane of patches from it with missing rows between them.
+        """
+
+
+@runtime_checkable
+class LocalRule(FusionRule, Protocol):
+    """A rule that can fuse large images by chunk, since it looks only near each pixel."""
+
+    @property
+    def margin(self) -> int:
+        """How far, in pixels."""
+
+
+@runtime_checkable
+class SurveyingRule(FusionRule, Protocol):
+    """A rule that can fuse large images by chunk, once it has looked over all of them."""
+
+    def survey(self, scene: "Scene", workers: Workers) -> ChunkFusion:
+        """Gather the statistics and the low frequencies, and give what then fuses a chunk."""
 
 
 @runtime_checkable

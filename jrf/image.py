@@ -1,6 +1,7 @@
 """Pixels, with their geometry, channels and missing values."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
@@ -9,12 +10,16 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from jrf.arrays import Array, Flags, Floats, Pixels, Shape
+from jrf import lazy
+from jrf.arrays import Array, Box, Flags, Floats, Pixels, Shape
 from jrf.errors import InputError
+from jrf.lazy import LazyArray
 
 SHORTEST_AXIS = 8  # anything shorter may be channels
 LONGEST_AXIS = 2**24  # the kernels' coordinates are float32
 MOST_PIXELS = 2**30  # and their offsets int32
+MOST_LAZY_PIXELS = 2**40
+FEWEST_AT_ONCE = 2**18
 ALL_MISSING = "All of its pixels are missing. Check its values, its mask and its alpha."
 LUMINANCE = (0.299, 0.587, 0.114)
 
@@ -44,7 +49,8 @@ class Image:
     Parameters
     ----------
     pixels
-        Real numbers. NaN and infinity are missing, as is what a masked array masks.
+        Real numbers. NaN and infinity are missing, as is what a masked array masks. A Dask or Zarr
+        array is not read until it is needed, and becomes a `LazyArray`.
     affine
         (ndim + 1, ndim + 1), from indices in array order to world coordinates. By default the
         world coordinates are the indices.
@@ -74,7 +80,7 @@ class Image:
     ((40, 60), 5)
     """
 
-    pixels: Array
+    pixels: Any  # a NumPy array or a LazyArray
     affine: Floats
     channel_axis: int | None
     rgb: bool
@@ -87,7 +93,7 @@ class Image:
 
     def __init__(
         self,
-        pixels: ArrayLike,
+        pixels: ArrayLike | LazyArray,
         *,
         affine: ArrayLike | None = None,
         channel_axis: int | Literal["auto"] | None = "auto",
@@ -99,10 +105,7 @@ class Image:
         name: str | None = None,
         path: Path | None = None,
     ) -> None:
-        try:
-            array = np.asarray(pixels)
-        except ValueError as error:
-            raise InputError(f"The pixels do not form an array. {error}") from error
+        array = _as_array(pixels)
         if array.dtype.kind not in "biuf":
             raise InputError(
                 f"The pixels are of type {array.dtype}. Give an array of real numbers."
@@ -117,12 +120,9 @@ class Image:
         if rgb and (channel_axis is None or array.shape[channel_axis] not in (3, 4)):
             raise InputError(f"RGB needs 3 or 4 channels, but the shape is {array.shape}.")
         shape = tuple(n for axis, n in enumerate(array.shape) if axis != channel_axis)
-        check_shape(shape, array.size)
+        check_shape(shape, array.size, held=not isinstance(array, LazyArray))
         usable = None if mask is None else _checked_mask(mask, shape)
-        if isinstance(pixels, np.ma.MaskedArray) and pixels.mask.any():
-            hidden = np.ma.getmaskarray(pixels)
-            seen = np.asarray(~hidden.any(() if channel_axis is None else channel_axis))
-            usable = seen if usable is None else usable & seen
+        usable = _unmasked(pixels, channel_axis, usable)
         matrix = np.eye(len(shape) + 1) if affine is None else checked_affine(affine, len(shape))
         nodata = None if nodata is None else float(nodata)
         values = (array, matrix, channel_axis, rgb, usable, nodata, space, header, name, path)
@@ -139,10 +139,11 @@ class Image:
 
     @property
     def channels(self) -> Array:
-        """A view of the pixels as (n_channels, *shape)."""
-        if self.channel_axis is None:
-            return self.pixels[None]
-        return np.moveaxis(self.pixels, self.channel_axis, 0)
+        """A view of the pixels as (n_channels, *shape). A lazy image is read whole."""
+        pixels: Array = self.loaded().pixels
+        return (
+            pixels[None] if self.channel_axis is None else np.moveaxis(pixels, self.channel_axis, 0)
+        )
 
     @property
     def shape(self) -> Shape:
@@ -155,15 +156,29 @@ class Image:
 
     @property
     def dtype(self) -> np.dtype[np.generic]:
-        return self.pixels.dtype
+        dtype: np.dtype[np.generic] = self.pixels.dtype
+        return dtype
 
     @property
     def n_channels(self) -> int:
-        return len(self.channels)
+        return 1 if self.channel_axis is None else int(self.pixels.shape[self.channel_axis])
+
+    @property
+    def is_lazy(self) -> bool:
+        return isinstance(self.pixels, LazyArray)
+
+    @property
+    def chunk_shape(self) -> Shape:
+        """A box that it is efficient to read."""
+        if not self.is_lazy:
+            return self.shape
+        return tuple(n for axis, n in enumerate(self.pixels.chunks) if axis != self.channel_axis)
 
     @property
     def usable(self) -> Flags | None:
         """What the mask, alpha and no-data value leave, or None if there are none."""
+        if self.is_lazy:
+            return self.loaded().usable
         parts = [] if self.mask is None else [self.mask]
         if self.rgb and self.n_channels == 4:
             parts.append(self.channels[3] > 0)
@@ -176,26 +191,62 @@ class Image:
     def grid(self) -> Grid:
         return Grid(self.shape, self.affine, self.space, self.name)
 
-    def changed(self, pixels: ArrayLike | None = None, **changes: Any) -> "Image":
+    def changed(self, pixels: ArrayLike | LazyArray | None = None, **changes: Any) -> "Image":
         """The image with other pixels, or with other values for some of its parameters."""
         kept = {key: getattr(self, key) for key in self.__dataclass_fields__ if key != "pixels"}
         return Image(self.pixels if pixels is None else pixels, **{**kept, "path": None, **changes})
 
-    def cropped(self, box: tuple[slice, ...]) -> "Image":
-        """A view of a part of the pixels, which is not checked again. Its affine is not moved."""
-        index, part = list(box), object.__new__(Image)
-        if self.channel_axis is not None:
-            index.insert(self.channel_axis, slice(None))
-        mask = None if self.mask is None else self.mask[box]
-        vars(part).update(vars(self), pixels=self.pixels[tuple(index)], mask=mask, path=None)
+    def cropped(self, box: Box) -> "Image":
+        """A part in memory, which is a view if it can be. Its affine is not moved."""
+        pixels, part = self.pixels[self._laid_out(box, slice(None))], object.__new__(Image)
+        mask = _unmasked(pixels, self.channel_axis, None if self.mask is None else self.mask[box])
+        vars(part).update(vars(self), pixels=np.asarray(pixels), mask=mask, path=None)
         return part
+
+    def chunks(self) -> Iterator[Box]:
+        """Boxes that cover it, and that it is efficient to read one at a time."""
+        most = FEWEST_AT_ONCE / self.n_channels
+        return lazy.boxes(self.shape, lazy.grown(self.chunk_shape, self.shape, most))
+
+    def loaded(self) -> "Image":
+        """The image in memory."""
+        if not self.is_lazy:
+            return self
+        check_shape(self.shape, 1)
+        return self.changed(self.pixels.whole(), path=self.path)
+
+    def deferred(self) -> "Image":
+        """The image as a lazy one."""
+        return self if self.is_lazy else self.changed(LazyArray.over(self.pixels), path=self.path)
+
+    def computed(
+        self,
+        grid: Grid,
+        make: Callable[[Box], "Image"],
+        chunk: Shape | None = None,
+        *,
+        labels: bool = False,
+    ) -> "Image":
+        """A lazy image on a grid, with this one's type and metadata. `make` gives any box of it."""
+        axis = self.channel_axis
+
+        def read(index: Box) -> Array:
+            part = make(tuple(each for place, each in enumerate(index) if place != axis))
+            pixels: Array = part.pixels
+            if part.mask is not None:
+                hidden = ~part.mask if axis is None else np.expand_dims(~part.mask, axis)
+                pixels = np.ma.masked_array(pixels, np.broadcast_to(hidden, pixels.shape))
+            return pixels if axis is None else pixels[(slice(None),) * axis + (index[axis],)]
+
+        shape, chunks = (
+            self._laid_out(x, self.n_channels) for x in (grid.shape, chunk or grid.shape)
+        )
+        pixels = LazyArray(shape, self.dtype.newbyteorder("="), read, chunks, labels=labels)
+        return self.changed(pixels, affine=grid.affine, space=grid.space, mask=None)
 
     def blank(self, shape: Shape) -> "Image":
         """Unset pixels of this type and these channels, in another spatial shape."""
-        layout = list(shape)
-        if self.channel_axis is not None:
-            layout.insert(self.channel_axis, self.n_channels)
-        pixels = np.empty(layout, self.dtype.newbyteorder("="))
+        pixels = np.empty(self._laid_out(shape, self.n_channels), self.dtype.newbyteorder("="))
         return Image(pixels, channel_axis=self.channel_axis)
 
     def grey(self, channel: int | None = None, *, offset: float = 0.0) -> Pixels:
@@ -203,6 +254,8 @@ class Image:
 
         The result may be the pixels themselves, so it must not be written to.
         """
+        if self.is_lazy:
+            return self.loaded().grey(channel, offset=offset)
         channels = self.channels
         if channel is not None or len(channels) == 1:
             grey = _single(channels[channel or 0], offset)
@@ -227,18 +280,26 @@ class Image:
         middle = float(np.median(sample))
         return middle if abs(middle) > 16 * np.ptp(sample) else 0.0
 
+    def _laid_out(self, spatial: tuple[Any, ...], channels: Any) -> tuple[Any, ...]:
+        axis = self.channel_axis
+        return tuple(spatial) if axis is None else (*spatial[:axis], channels, *spatial[axis:])
 
-def check_shape(shape: Shape, size: int) -> None:
-    """Refuse a spatial shape, with `size` values over all channels, that jrf cannot hold."""
+
+def check_shape(shape: Shape, size: int, *, held: bool = True) -> None:
+    """Refuse a spatial shape, with `size` values over all channels, that is past a limit.
+
+    An image that is not `held` in memory may have more pixels.
+    """
     if len(shape) not in (2, 3) or size == 0:
         raise InputError(
             f"The spatial shape is {shape}, but 2 or 3 axes with pixels are needed. "
             "If one axis holds channels, say which with jrf.Image(array, channel_axis=...)."
         )
-    if np.prod(shape, dtype=float) > MOST_PIXELS or max(shape) > LONGEST_AXIS - 8:
+    most = MOST_PIXELS if held else MOST_LAZY_PIXELS
+    if math.prod(map(int, shape)) > most or max(shape) > LONGEST_AXIS - 8:
         raise InputError(
-            f"The shape {shape} is past the limit of 2^30 pixels, and 2^24 along an axis. "
-            "Crop or reduce the image."
+            f"The shape {shape} is past the limit of 2^{most.bit_length() - 1} pixels, and 2^24 "
+            f"along an axis. Crop or reduce the image{', or use TIFF or Zarr' * held}."
         )
 
 
@@ -252,6 +313,26 @@ def checked_affine(affine: ArrayLike, ndim: int) -> Floats:
         raise InputError("The matrix is singular: it gives the pixels no area or volume.")
     matrix[-1] = np.eye(ndim + 1)[-1]
     return matrix
+
+
+def _as_array(pixels: Any) -> Array | LazyArray:
+    if isinstance(pixels, LazyArray):
+        return pixels
+    if getattr(pixels, "chunks", None):
+        return LazyArray.over(pixels)
+    try:
+        return np.asarray(pixels)
+    except ValueError as error:
+        raise InputError(f"The pixels do not form an array. {error}") from error
+
+
+def _unmasked(pixels: object, channel_axis: int | None, mask: Flags | None) -> Flags | None:
+    """What a mask leaves, less what a masked array hides."""
+    if not isinstance(pixels, np.ma.MaskedArray) or not pixels.mask.any():
+        return mask
+    hidden = np.ma.getmaskarray(pixels)
+    seen = np.asarray(~hidden.any(() if channel_axis is None else channel_axis))
+    return seen if mask is None else mask & seen
 
 
 def _single(plane: Array, offset: float) -> Pixels:

@@ -1,5 +1,6 @@
 """Checks at the public boundary. Every error names the image that it is about."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -30,19 +31,18 @@ def naming(subject: str) -> Iterator[None]:
         raise InputError(f"{subject}: {error}") from error.__cause__
 
 
-def as_image(given: ImageLike, subject: str) -> Image:
-    if isinstance(given, Image):
-        return given
+def as_image(given: ImageLike, subject: str, most: float = math.inf) -> Image:
+    """It is lazy if it has more than `most` values, and otherwise in memory."""
     if isinstance(given, str | os.PathLike):
-        return io.read(given)
-    with naming(subject):
-        return Image(given)
+        image = io.read_within(given, most)
+    else:
+        with naming(subject):
+            image = given if isinstance(given, Image) else Image(given)
+            image = image if image.pixels.size > most else image.loaded()
+    return image.deferred() if image.pixels.size > most else image
 
 
-def as_group(
-    given: Iterable[ImageLike], workers: Workers, *, argument: str = "images", fewest: int = 2
-) -> list[Image]:
-    """At least `fewest` images, all 2-D or all 3-D."""
+def as_list(given: Iterable[ImageLike], argument: str, fewest: int = 2) -> list[ImageLike]:
     if isinstance(given, str | bytes | os.PathLike | Image) or not isinstance(given, Iterable):
         raise InputError(f"{argument} must be a list of images, not one {type(given).__name__}.")
     if isinstance(given, np.ndarray) and (given.ndim < 3 or given.shape[2:] in ((3,), (4,))):
@@ -50,13 +50,31 @@ def as_group(
     items = list(given)
     if len(items) < fewest:
         raise InputError(f"At least {fewest} {argument} are needed, and there are {len(items)}.")
+    return items
+
+
+def as_group(
+    given: Iterable[ImageLike],
+    workers: Workers,
+    *,
+    argument: str = "images",
+    fewest: int = 2,
+    most: float = math.inf,
+) -> list[Image]:
+    """At least `fewest` images, all 2-D or all 3-D. One over its share of `most` values is lazy."""
+    items = as_list(given, argument, fewest)
 
     def convert(index: int) -> Image:
-        return as_image(items[index], label(index, argument=argument))
+        return as_image(items[index], label(index, argument=argument), most / len(items))
 
     indices = range(len(items))
     on_disk = any(isinstance(item, str | os.PathLike) for item in items)
     images = workers.map(convert, indices) if on_disk else [convert(index) for index in indices]
+    require_one_dimension(images, argument)
+    return images
+
+
+def require_one_dimension(images: Sequence[Image], argument: str) -> None:
     for index, image in enumerate(images):
         if image.ndim != images[0].ndim:
             raise InputError(
@@ -64,7 +82,6 @@ def as_group(
                 f"{label(0, images[0], argument)} is {images[0].ndim}-D. If an axis holds "
                 "channels, say which with jrf.Image(array, channel_axis=...)."
             )
-    return images
 
 
 def require_one_space(images: Sequence[Image]) -> None:
@@ -100,11 +117,22 @@ def with_masks(images: Sequence[Image], masks: Iterable[ImageLike | None] | None
     for index, mask in enumerate(() if masks is None else one_each(masks, images, "masks")):
         if mask is not None:
             image, subject = images[index], label(index, images[index], "masks")
-            keep = as_image(mask, subject).grey() > 0
+            keep = as_image(mask, subject, 0 if image.is_lazy else math.inf)
             if keep.shape != image.shape:
                 raise InputError(f"{subject} has the shape {keep.shape}, not {image.shape}.")
-            masked[index] = image.changed(mask=keep if image.mask is None else keep & image.mask)
+            masked[index] = _masked(image, keep)
     return masked
+
+
+def _masked(image: Image, mask: Image) -> Image:
+    if image.is_lazy:
+        return image.computed(
+            image.grid,
+            lambda box: _masked(image.cropped(box), mask.cropped(box)),
+            image.chunk_shape,
+        )
+    keep = mask.grey() > 0
+    return image.changed(mask=keep if image.mask is None else keep & image.mask)
 
 
 def one_each(values: Iterable[Any], images: Sequence[Image], argument: str) -> list[Any]:

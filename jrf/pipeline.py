@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,19 +11,21 @@ from jrf import hookspecs, inputs, registry
 from jrf.arrays import Pixels
 from jrf.errors import warn_of_alignment
 from jrf.frames import Frame
-from jrf.fusion import Source, arranged, fuse_sources, grey_levels
+from jrf.fusion import Source, arranged, grey_levels
 from jrf.hookspecs import Family, FusionRule, Metric, TransformModel
 from jrf.image import Image
 from jrf.initial import as_poses
 from jrf.inputs import ImageLike
+from jrf.lazy import Budget, Memory
 from jrf.model import Model
 from jrf.origins import likest
 from jrf.prepare import build_pyramids
 from jrf.presets import Method
 from jrf.registration.models import Models, model_of
-from jrf.registration.series import register_group
+from jrf.registration.series import place_roughly, register_group
 from jrf.registration.verdict import judge
 from jrf.result import Result, Settings
+from jrf.scene import fuse_any
 from jrf.threads import Progress, Workers
 
 METRICS = ("qabf", "mi", "nmi", "ag", "mssim")
@@ -42,6 +45,7 @@ def register(
     frame: Frame = "reference",
     seed: int = 0,
     threads: int | None = None,
+    max_memory: Memory = None,
     progress: Progress | None = None,
 ) -> Result:
     """Align a group of images of one scene, all at once.
@@ -79,6 +83,9 @@ def register(
         Chooses the windows. The same seed gives the same bits.
     threads
         By default, one for each core.
+    max_memory
+        In bytes, or as in "2GiB"; by default half of the machine's. Images that do not fit in it
+        are read only in part, and the result's images are then lazy.
     progress
         Called with the name of a stage and the share of the work that is done. It may raise an
         exception, to cancel.
@@ -94,13 +101,14 @@ def register(
     registry.get(hookspecs.jrf_fusion_rules, fusion or "default")
     with Workers(threads, progress) as workers:
         workers.report("Reading", 0.0)
-        group = inputs.as_group(images, workers)
+        group = inputs.as_group(images, workers, most=Budget.of(max_memory).pixels)
         reference = inputs.index_into(reference, len(group), "reference")
         inputs.require_one_space(group)
         models = Models.choose(transform, group)
         poses = as_poses(group, initial, model_of(models.fitted))
-        pyramids = build_pyramids(inputs.with_masks(group, masks), chosen, channel, workers)
         run = chosen.plan(family, group[0].ndim, np.random.default_rng(seed), workers)
+        masked, rough = inputs.with_masks(group, masks), partial(place_roughly, poses, models, run)
+        pyramids = build_pyramids(masked, chosen, channel, workers, rough)
         found = register_group(pyramids, poses, models, run)
         verdicts = judge(found, reference)
     workers.report("Registered", 1.0)
@@ -117,6 +125,7 @@ def register(
         settings=replace(settings, transform=found.model),
         images=tuple(group),
         threads=threads,
+        max_memory=max_memory,
     )
 
 
@@ -127,6 +136,7 @@ def fuse(
     weights: Iterable[float] | None = None,
     polarity: int = 0,
     threads: int | None = None,
+    max_memory: Memory = None,
     progress: Progress | None = None,
 ) -> Image:
     """Fuse two or more images that are already aligned, and have one shape.
@@ -142,16 +152,18 @@ def fuse(
         For each image, how much it counts. One with 0 is left out.
     polarity
         The image that decides whether a structure is bright or dark, where they disagree.
+    max_memory
+        As in `register`. If the images do not fit in it, the result is lazy.
     """
-    chosen = registry.get(hookspecs.jrf_fusion_rules, rule)
+    chosen, budget = registry.get(hookspecs.jrf_fusion_rules, rule), Budget.of(max_memory)
     with Workers(threads, progress) as workers:
         workers.report("Reading", 0.0)
-        group = inputs.as_group(images, workers)
+        group = inputs.as_group(images, workers, most=budget.pixels)
         sources = [Source(image, inputs.label(index, image)) for index, image in enumerate(group)]
         inputs.require_one_grid(group, [source.label for source in sources])
         kept = arranged(sources, weights, polarity)
         workers.report("Fusing", 0.1)
-        return fuse_sources(kept, group[0].grid, chosen, workers)
+        return fuse_any(kept, group[0].grid, chosen, workers, budget)
 
 
 def score(

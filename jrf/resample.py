@@ -1,13 +1,12 @@
 """The one resampler: an image's pixels on another grid."""
 
 import math
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
 from jrf import filters, geometry, kernels
 from jrf.arrays import Array, Flags, Floats, Pixels, Shape
-from jrf.errors import InputError
 from jrf.geometry import PointMap
 from jrf.image import Grid, Image
 from jrf.places import places_of
@@ -34,9 +33,6 @@ def resample(
     What falls outside the image or on a missing pixel gets the no-data value. Without one it is
     NaN, or else 0 and false in the mask.
     """
-    if interpolation not in get_args(Interpolation):
-        choices = ", ".join(get_args(Interpolation))
-        raise InputError(f"There is no interpolation {interpolation!r}. Choose from {choices}.")
     out = image.blank(grid.shape)
     shape, dtype = out.shape, out.dtype
     known, usable = np.ones(shape, bool), image.usable

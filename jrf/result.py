@@ -15,16 +15,19 @@ from jrf import geometry, hookspecs, inputs, registry
 from jrf.arrays import Floats
 from jrf.errors import InputError
 from jrf.frames import Frame, grid_for
-from jrf.fusion import Source, arranged, fuse_sources
+from jrf.fusion import Source, arranged
 from jrf.geometry import Chain, MatrixMap
 from jrf.hookspecs import Family, FusionRule, Transform, TransformModel
 from jrf.image import Grid, Image
 from jrf.inputs import ImageLike
+from jrf.io import Format
+from jrf.lazy import Budget, Memory
 from jrf.model import Continuation, Fields, Model
 from jrf.presets import Method
 from jrf.registration.verdict import Verdict
 from jrf.resample import Interpolation
 from jrf.route import Route
+from jrf.scene import fuse_any
 from jrf.threads import Workers
 
 
@@ -74,6 +77,7 @@ class Result:
     settings: Settings
     images: tuple[Image, ...] | None = None
     threads: int | None = None
+    max_memory: Memory = None
     # In a loaded result: reads the aligned image with this index, or for None the fused one.
     stored: Callable[[int | None], Image] | None = field(default=None, kw_only=True)
 
@@ -130,7 +134,7 @@ class Result:
         failed = set(range(len(sources))).difference(self._kept)
         kept = arranged(sources, weights, self.reference if polarity is None else polarity, failed)
         with Workers(self.threads) as workers:
-            return fuse_sources(kept, self.grid, chosen, workers)
+            return fuse_any(kept, self.grid, chosen, workers, Budget.of(self.max_memory))
 
     def route(self, source: int, target: int | None = None) -> Route:
         """The way from one image's grid to another's, or by default to that of the outputs."""
@@ -151,7 +155,9 @@ class Result:
 
         `interpolation` is "cubic", "linear", "nearest" or "label". Labels are never blended.
         """
-        return self.route(source).apply(image, interpolation=interpolation, threads=self.threads)
+        return self.route(source).apply(
+            image, interpolation=interpolation, threads=self.threads, max_memory=self.max_memory
+        )
 
     def save(
         self,
@@ -163,6 +169,7 @@ class Result:
         header_only: bool = False,
         export: bool = False,
         report: bool = True,
+        format: Format | None = None,
     ) -> None:
         """Write the aligned images, their fusion and the transforms, which `jrf.load` reads.
 
@@ -174,10 +181,13 @@ class Result:
             Whether to copy NIfTI or GeoTIFF files with a corrected affine, and not resample them.
         export
             Whether to write each transform for ITK, and as a plain matrix if it has one.
+        format
+            "zarr" for OME-Zarr, or "tiff" for pyramidal OME-TIFF or tiled GeoTIFF. By default each
+            image keeps its own.
         """
         from jrf import folder as output  # which reads results, and so imports this module
 
-        contents = output.Contents(fuse, stack, header_only, export, report)
+        contents = output.Contents(fuse, stack, header_only, export, report, format)
         output.save(self, Path(folder), contents, overwrite=overwrite)
 
     def _repr_html_(self) -> str:
@@ -205,7 +215,9 @@ class Result:
             return self._read(index)
         if self._is_in_place(index):
             return self.images[index]
-        return self.route(index).move(self.images[index], "cubic", workers)
+        budget = Budget.of(self.max_memory)
+        most = budget.pixels / len(self.images)
+        return self.route(index).move(self.images[index], "cubic", workers, budget, most)
 
     def _read(self, index: int | None) -> Image:
         if self.stored is None:

@@ -1,17 +1,20 @@
 """The way from one grid to another: for images, for points, and for other programs."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jrf import geometry, inputs
-from jrf.arrays import Floats
+from jrf import geometry, inputs, lazy, parts
+from jrf.arrays import Box, Floats
 from jrf.errors import InputError
 from jrf.geometry import Chain, MatrixMap
-from jrf.image import Grid, Image
+from jrf.image import MOST_PIXELS, Grid, Image, check_shape
 from jrf.inputs import ImageLike
+from jrf.lazy import Budget, Memory
 from jrf.places import everywhere
 from jrf.resample import Interpolation, resample
 from jrf.threads import SERIAL, Workers
@@ -61,9 +64,14 @@ class Route:
         *,
         interpolation: Interpolation = "cubic",
         threads: int | None = None,
+        max_memory: Memory = None,
     ) -> Image:
         """Resample an image that lies on the source's grid, or elsewhere in the same space."""
-        moving, route = inputs.as_image(image, "image"), self
+        if interpolation not in get_args(Interpolation):
+            choices = ", ".join(get_args(Interpolation))
+            raise InputError(f"There is no interpolation {interpolation!r}. Choose from {choices}.")
+        budget = Budget.of(max_memory)
+        moving, route = inputs.as_image(image, "image", budget.pixels), self
         if (
             moving.space
             and moving.space == self.source.space
@@ -76,16 +84,34 @@ class Route:
                 f"registered with {self.source.shape}. Check which image is the source."
             )
         with Workers(threads) as workers:
-            return route.move(moving, interpolation, workers)
+            return route.move(moving, interpolation, workers, budget, budget.pixels)
 
-    def move(self, image: Image, interpolation: Interpolation, workers: Workers) -> Image:
-        """`apply` without its checks."""
-        to_source = self.to_source
-        if interpolation in ("cubic", "linear") and isinstance(to_source, MatrixMap):
+    def move(
+        self,
+        image: Image,
+        interpolation: Interpolation,
+        workers: Workers,
+        budget: Budget,
+        most: float,
+    ) -> Image:
+        """`apply` without its checks. A result of more than `most` values is lazy."""
+        to_source, labels = self.to_source, interpolation in ("nearest", "label")
+        if not labels and isinstance(to_source, MatrixMap):
             whole = geometry.scaling([1] * image.ndim, to_source.matrix[:-1, -1].round())
             if np.allclose(to_source.matrix, whole, 0, 1e-7):
                 to_source, interpolation = MatrixMap(whole), "nearest"  # the values stay exact
-        return resample(image, to_source, self.target, workers, interpolation)
+        size = math.prod(self.target.shape)
+        if not image.is_lazy and size * image.n_channels <= most and size <= MOST_PIXELS:
+            return resample(image, to_source, self.target, workers, interpolation)
+
+        def make(box: Box) -> Image:
+            grid = replace(self.target, shape=lazy.shape_of(box))
+            with Workers(workers.count) as own:
+                return resample(*parts.part_for(image, to_source, box), grid, own, interpolation)
+
+        cost = (1 + parts.shrinkage(to_source, self.target.shape)) * image.n_channels
+        chunk = budget.chunk(self.target.shape, cost, parts.UNIT[image.ndim])
+        return image.computed(self.target, make, chunk, labels=labels)
 
     def to_itk(self) -> str:
         """The text of an ITK ``.tfm`` file, with the target as the fixed image.
@@ -111,6 +137,7 @@ class Route:
         It serves any transform, in the coordinates of `to_itk`.
         """
         (fixed, moving), shape = self._itk_frames(), self.target.shape
+        check_shape(shape, 1)
         to_moving = geometry.compose(self.to_source, moving)
         field = everywhere(lambda points: to_moving(points) - fixed(points), shape, SERIAL)
         # The file has its first axis fastest, and a pixel's components together.

@@ -119,8 +119,9 @@ def _result(record: dict[str, Any], folder: Path) -> Result:
         if not file.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"{folder / RECORD} names {layout['file']}, which is outside it.")
         image = io.read(file) if layout["frame"] is None else io.read_frames(file)[layout["frame"]]
-        axis = layout["channel_axis"]
-        pixels = image.channels[0] if axis is None else np.moveaxis(image.channels, 0, axis)
+        pixels, axis = image.pixels, image.channel_axis if image.is_lazy else layout["channel_axis"]
+        if not image.is_lazy:
+            pixels = image.channels[0] if axis is None else np.moveaxis(image.channels, 0, axis)
         return image.changed(
             pixels,
             affine=result.grid.affine,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jrf import filters
-from jrf.arrays import Pixels
+from jrf.arrays import Floats, Pixels
 from jrf.bands import UNBOUNDED
 from jrf.threads import Workers
 
@@ -13,19 +13,24 @@ MOST_GAIN = 2.5
 FAINT = 0.6  # of the fusion's contrast; a stronger source holds its own
 
 
-def keep_targets(sources: Pixels, fused: Pixels, weights: Pixels, workers: Workers) -> Pixels:
+def keep_targets(
+    sources: Pixels, fused: Pixels, weights: Pixels, workers: Workers, spreads: Floats | None = None
+) -> Pixels:
     """Brighten the fusion in place, until each target stands out as it does in its source.
 
     Details compete by their contrast, so a busy visible image would bury a faint thermal target.
+    In a chunk, `spreads` are those of `blobs_of` in all of each source, and then of the fusion.
     """
     if min(fused.shape) < 2 ** (LEVEL + OCTAVES):
         return fused
     levels = _pyramid(fused, LEVEL, workers)
-    shown = _blobs(levels[-1], workers)
-    lift, contrast = np.zeros_like(shown), float(shown.std())
-    for source, weight in zip(sources, weights.tolist(), strict=True):
-        blobs = _blobs(_pyramid(source, LEVEL, workers)[-1], workers)
-        own = float(blobs.std()) + 0.5
+    shown = blobs_of(levels[-1], workers, LEVEL)
+    lift, contrast = np.zeros_like(shown), float(shown.std() if spreads is None else spreads[-1])
+    for index, weight in enumerate(weights.tolist()):
+        if spreads is not None and spreads[index] + 0.5 >= FAINT * contrast:
+            continue
+        blobs = blobs_of(sources[index], workers)
+        own = float(blobs.std() if spreads is None else spreads[index]) + 0.5
         if own < FAINT * contrast:
             share = np.interp(blobs / own, OUTSTANDING, (0, 1)).astype(np.float32)
             wanted = blobs * (weight * min(contrast / own, MOST_GAIN))
@@ -43,9 +48,10 @@ def _pyramid(image: Pixels, depth: int, workers: Workers) -> list[Pixels]:
     return levels
 
 
-def _blobs(image: Pixels, workers: Workers) -> Pixels:
-    """The image less its ground."""
+def blobs_of(image: Pixels, workers: Workers, level: int = 0) -> Pixels:
+    """An image at `LEVEL`, less its ground. It is given at `level`."""
+    image = _pyramid(image, LEVEL - level, workers)[-1]
     *finer, ground = _pyramid(image, OCTAVES, workers)
-    for level in reversed(finer):
-        ground = filters.add_expanded(ground, np.zeros_like(level), UNBOUNDED, workers)
+    for each in reversed(finer):
+        ground = filters.add_expanded(ground, np.zeros_like(each), UNBOUNDED, workers)
     return image - ground

@@ -110,7 +110,7 @@ def check_transform_model(
 
 
 def check_fusion_rule(rule: str | jrf.FusionRule, *, ndims: Sequence[int] = (2, 3)) -> None:
-    """The shape and scale, missing pixels, and the same bits on any number of threads."""
+    """The shape and scale, missing pixels, and the same on any number of threads and by chunk."""
     own = registry.get(hookspecs.jrf_fusion_rules, rule)
     for ndim in ndims:
         sources = _sources(SHAPES[ndim])
@@ -122,13 +122,18 @@ def check_fusion_rule(rule: str | jrf.FusionRule, *, ndims: Sequence[int] = (2, 
         known = np.isfinite(sources).any(0)
         _require(np.isfinite(fused[known]).all(), "One known source must be enough for a pixel.")
         if isinstance(own, jrf.PreparingRule):
-            clean = own.prepare(sources[0].copy(), SERIAL)
+            clean = own.prepare(sources[0].copy(), sources[0].copy(), SERIAL)
             _require(
                 np.array_equal(np.isnan(clean), np.isnan(sources[0])), "prepare must keep NaN."
             )
         if isinstance(own, jrf.WeighingRule):
             even = own.weighted([1.0, 1.0]).fuse(sources.copy(), SERIAL)
             _close(even[known], fused[known], 0.01, "Weights of 1 must change nothing.")
+    if isinstance(own, jrf.LocalRule | jrf.SurveyingRule):
+        large = _sources((640, 768))
+        whole, chunked = (jrf.fuse(large, rule=own, max_memory=each) for each in (None, "4MiB"))
+        gap = 255 * np.abs(np.subtract(whole, chunked))
+        _close(np.quantile(gap, 0.999), 0, 1, "Fusing by chunk must give the same.")
 
 
 def check_metric(metric: str | jrf.Metric, *, ndims: Sequence[int] = (2, 3)) -> None:

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
-from jrf import Workers, bands, denoise, filters, kernels
-from jrf.arrays import Pixels
+from jrf import Scene, Workers, bands, denoise, filters, kernels, targets
+from jrf.arrays import Box, Floats, Pixels
+from jrf.hookspecs import ChunkFusion
 from jrf.impulses import Impulses
-from jrf.targets import keep_targets
 
 IMPULSE_SAMPLE = 65_536
 LEAST_IMPULSE_RATE = 0.005  # below it, an image passes unchanged
@@ -20,6 +20,7 @@ class Mean:
     """The weighted average of the sources that cover each pixel."""
 
     weights: tuple[float, ...] | None = None
+    margin: ClassVar[int] = 0
 
     def weighted(self, weights: Sequence[float]) -> Self:
         return replace(self, weights=tuple(weights))
@@ -42,6 +43,18 @@ class Laplacian:
         for source in sources:
             filters.inpaint(source, workers)
         return bands.fuse_bands(sources, bands.strongest, workers)
+
+    def survey(self, scene: Scene, workers: Workers) -> ChunkFusion:
+        coarse = scene.gather(lambda chunk: _at_level(chunk, scene.depth, workers), workers)
+        deeper = bands.n_bands(scene.shape, 8) - scene.depth
+        base = bands.fuse_bands(coarse, bands.strongest, workers, deeper)
+
+        def fuse(sources: Pixels, box: Box, workers: Workers) -> Pixels:
+            scene.fill(sources, box, workers)
+            own = scene.cut(base, box)
+            return bands.fuse_bands(sources, bands.strongest, workers, scene.depth, own)
+
+        return fuse
 
 
 @dataclass(frozen=True)
@@ -66,10 +79,10 @@ class DefaultRule:
     def weighted(self, weights: Sequence[float]) -> Self:
         return replace(self, weights=tuple(weights))
 
-    def prepare(self, source: Pixels, workers: Workers) -> Pixels:
-        if level := denoise.noise_level(source):
+    def prepare(self, source: Pixels, sample: Pixels, workers: Workers) -> Pixels:
+        if level := denoise.noise_level(sample):
             return denoise.without_tails(source, level, workers)
-        found = Impulses.fit(source, 0, 255, IMPULSE_SAMPLE)
+        found = Impulses.fit(sample, 0, 255, IMPULSE_SAMPLE)
         # A large uniform share is dense noise or fine texture, and not impulses.
         impulses = replace(
             found,
@@ -85,9 +98,49 @@ class DefaultRule:
         # A smooth continuation has no detail to contribute, and leaves no seam where it begins.
         for source in sources:
             filters.inpaint(source, workers)
-        weights = np.array(self.weights or [1] * len(sources), np.float32)
-        denoise.shrink(sources, workers, levels)
-        previous = fused = bands.salient(sources, weights, workers)
+        denoise.SharedNoise.fit(sources, levels, workers).remove(sources, workers)
+        start = bands.salient(sources, self._weights(sources), workers)
+        return self._finish(sources, start, workers)
+
+    def survey(self, scene: Scene, workers: Workers) -> ChunkFusion:
+        sample, count = scene.sample(workers), len(scene.coarse)
+        noise = denoise.SharedNoise.fit(sample, list(map(denoise.noise_level, sample)), workers)
+        weights, ranks = self._weights(sample), bands.ranks_of(scene.coarse, workers)
+
+        def split(sources: Pixels, workers: Workers) -> bands.Salience:
+            noise.remove(sources, workers)
+            return bands.Salience(sources, weights, ranks).deeper(scene.depth, workers)
+
+        def look(sources: Pixels) -> Pixels:
+            own = split(sources, workers)
+            start = own.deeper(targets.OCTAVES, workers).collapsed(workers, level=targets.LEVEL)
+            blobs = [targets.blobs_of(source, workers) for source in sources]
+            blobs.append(targets.blobs_of(start, workers, targets.LEVEL))
+            squares = _at_level(np.square(blobs), scene.depth - targets.LEVEL, workers)
+            assert own.carried is not None
+            return np.concatenate([own.sources, own.carried, squares])
+
+        coarse, carried, squares = np.split(scene.gather(look, workers), [count, 2 * count])
+        spreads = np.sqrt(squares.reshape(count + 1, -1).mean(1, dtype=float))
+        deeper = bands.n_bands(scene.shape, 4) - scene.depth
+        below = bands.Salience(coarse, weights, ranks, carried).deeper(deeper, workers)
+        base = below.collapsed(workers)
+
+        def fuse(sources: Pixels, box: Box, workers: Workers) -> Pixels:
+            scene.fill(sources, box, workers)
+            start = split(sources, workers).collapsed(workers, scene.cut(base, box))
+            return self._finish(sources, start, workers, spreads)
+
+        return fuse
+
+    def _weights(self, sources: Pixels) -> Pixels:
+        return np.array(self.weights or [1] * len(sources), np.float32)
+
+    def _finish(
+        self, sources: Pixels, start: Pixels, workers: Workers, spreads: Floats | None = None
+    ) -> Pixels:
+        previous = fused = start
+        weights = self._weights(sources)
         side = self.window or (5 if fused.ndim == 2 else 3)
         spare: list[Pixels] = []
         for _ in range(self.iterations):
@@ -100,4 +153,10 @@ class DefaultRule:
             if previous is not fused:
                 spare.append(previous)
             previous, fused = fused, out
-        return keep_targets(sources, fused, weights, workers)
+        return targets.keep_targets(sources, fused, weights, workers, spreads)
+
+
+def _at_level(images: Pixels, depth: int, workers: Workers) -> Pixels:
+    for _ in range(depth):
+        images = bands.reduced(images, workers)
+    return images

@@ -7,6 +7,7 @@ import numpy as np
 
 from jrf import InputError, Match, Scan, Workers, filters
 from jrf.arrays import Array, Floats, Pixels
+from jrf.errors import missing_extra
 from jrf.stitching.peaks import peaks
 from jrf.stitching.scan import Matches
 
@@ -42,10 +43,7 @@ class Features:
         try:
             import cv2
         except ModuleNotFoundError as error:
-            raise InputError(
-                "The placements harris and sift need OpenCV. In jrf's source folder, run: "
-                'pip install ".[features]"'
-            ) from error
+            raise missing_extra("This placement", error, "features") from error
         jobs = zip(scan.pairs.tolist(), scan.offsets(scan.stage), strict=True)
         return workers.map(lambda job: self._seam(cv2, scan, *job), jobs)
 

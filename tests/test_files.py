@@ -79,12 +79,13 @@ def test_a_truncated_file_is_named(tmp_path, rng, name, kept):
         jrf.read(file)
 
 
-def test_an_absurd_header_is_refused(tmp_path):
+@pytest.mark.parametrize(("side", "why"), [(2**25, "past the limit"), (900_000, "is shorter")])
+def test_an_absurd_header_is_refused(tmp_path, side, why):
     tifffile.imwrite(tmp_path / "a.tif", np.zeros((20, 20), np.uint8), metadata=None)
     with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as tiff:
         for tag in ("ImageWidth", "ImageLength"):
-            tiff.pages[0].tags[tag].overwrite(900_000)
-    with pytest.raises(jrf.InputError, match="past the limit"):
+            tiff.pages[0].tags[tag].overwrite(side)
+    with pytest.raises(jrf.InputError, match=why):
         jrf.read(tmp_path / "a.tif")
 
 

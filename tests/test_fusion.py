@@ -143,7 +143,8 @@ def test_dense_noise_is_measured_and_removed_better_than_by_a_median(rng, shape)
     )
     noisy = (clean + 12 * rng.standard_t(3, clean.shape)).astype(np.float32)
     restored = np.array([denoise.without_tails(x, denoise.noise_level(x), SERIAL) for x in noisy])
-    denoise.shrink(restored, SERIAL, [denoise.noise_level(x) for x in restored])
+    levels = [denoise.noise_level(x) for x in restored]
+    denoise.SharedNoise.fit(restored, levels, SERIAL).remove(restored, SERIAL)
     assert np.std(restored - clean) < np.std(ndimage.median_filter(noisy, 3, axes=(-2, -1)) - clean)
 
 

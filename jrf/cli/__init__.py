@@ -3,6 +3,7 @@
 import typer
 
 from jrf.cli.about import config, plugins
+from jrf.cli.batch import batch
 from jrf.cli.demo import demo
 from jrf.cli.fuse import fuse, score
 from jrf.cli.mosaic import mosaic
@@ -17,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, register, apply, points, fuse, score, mosaic, plugins, config):
+for command in (demo, register, apply, points, fuse, score, mosaic, batch, plugins, config):
     app.command()(command)
 
 

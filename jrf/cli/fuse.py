@@ -7,7 +7,17 @@ from typer import Argument, Option
 
 import jrf
 from jrf.cli import terminal
-from jrf.cli.options import RULES, Json, OutputFile, Overwrite, Quiet, Threads, check_new, place
+from jrf.cli.options import (
+    RULES,
+    Json,
+    MaxMemory,
+    OutputFile,
+    Overwrite,
+    Quiet,
+    Threads,
+    check_new,
+    place,
+)
 
 Sources = Annotated[list[Path], Argument(help="Images that are aligned.")]
 
@@ -26,6 +36,7 @@ def fuse(
         Path | None, Option("--map", help="Also write each region's source, as its place from 0.")
     ] = None,
     threads: Threads = None,
+    max_memory: MaxMemory = None,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> None:
@@ -36,6 +47,7 @@ def fuse(
       jrf fuse thermal.png visible.jpg -o fused.png --weight 2 --weight 1
     """
     from jrf import io
+    from jrf.lazy import Budget
 
     targets = [output, origins] if origins else [output]
     with terminal.working(quiet=quiet) as progress:
@@ -43,8 +55,19 @@ def fuse(
             check_new(target, overwrite=overwrite)
         with io.staged(targets, protected=files) as drafts:
             progress("Fusing", 0.1)
-            images, first = [jrf.read(file) for file in files], place(polarity, files, "--polarity")
-            fused = jrf.fuse(images, rule=rule, weights=weight, polarity=first, threads=threads)
+            most, first = (
+                Budget.of(max_memory).pixels / len(files),
+                place(polarity, files, "--polarity"),
+            )
+            images = [io.read_within(file, most) for file in files]
+            fused = jrf.fuse(
+                images,
+                rule=rule,
+                weights=weight,
+                polarity=first,
+                threads=threads,
+                max_memory=max_memory,
+            )
             progress("Writing", 0.8)
             depths = io.PICTURE_DEPTHS.get(output.suffix.lower())
             io.encode(

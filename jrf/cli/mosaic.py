@@ -4,14 +4,14 @@ import math
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 from typer import Argument, Option
 
 import jrf
 from jrf.cli import terminal
-from jrf.cli.options import Json, OutputFolder, Overwrite, Quiet, Threads
+from jrf.cli.options import Format, Json, MaxMemory, OutputFolder, Overwrite, Quiet, Threads
 from jrf.errors import InputError
 
 
@@ -46,7 +46,9 @@ def mosaic(
     flat: Annotated[Path | None, Option(help="An image of the flat field.")] = None,
     no_flat: Annotated[bool, Option("--no-flat", help="Estimate no flat field.")] = False,
     no_gains: Annotated[bool, Option("--no-gains", help="Estimate no gains.")] = False,
+    format: Format = None,
     threads: Threads = None,
+    max_memory: MaxMemory = None,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
     as_json: Json = False,
@@ -66,6 +68,7 @@ def mosaic(
 
     with terminal.working(quiet=quiet) as progress:
         folder.check(output, overwrite=overwrite)
+        folder.check_format(format)
         counts = re.fullmatch(r"(\d{1,9})[x×,](\d{1,9})", (grid or "").lower())
         if grid is not None and not counts:
             raise InputError(f"--grid is {grid}. Give rows and columns, as in 3x4.")
@@ -89,11 +92,12 @@ def mosaic(
             gains=not no_gains,
             flat=flat or not no_flat,
             threads=threads,
+            max_memory=max_memory,
             progress=lambda stage, done: progress(stage, 0.4 * done),
         )
         progress("Blending", 0.4)
         inputs = [*files, *(each for each in (positions, flat) if each)]
-        result.save(output, overwrite=overwrite, protected=inputs)
+        result.save(output, overwrite=overwrite, format=cast(Any, format), protected=inputs)
     if as_json:
         terminal.show_json({"output": str(output), **_outcome(result)})
     elif not quiet:
@@ -115,7 +119,7 @@ def _in_order(files: list[Path]) -> list[Path]:
         one_series = len({re.sub(r"\d+", "0", name) for name in names}) == 1
         if not one_series or (names != sorted(names) and digits != sorted(digits)):
             return files  # the user's own order
-    return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
+    return sorted(files, key=io.counting_order)
 
 
 def _outcome(result: "jrf.Mosaic") -> dict[str, object]:

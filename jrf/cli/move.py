@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import jrf
 from jrf.cli import terminal
-from jrf.cli.options import OutputFile, Overwrite, Quiet, Threads, check_new, place
+from jrf.cli.options import MaxMemory, OutputFile, Overwrite, Quiet, Threads, check_new, place
 from jrf.errors import InputError
 
 Saved = Annotated[Path, Argument(help="A folder from `jrf register`, or its transforms.json.")]
@@ -35,6 +35,7 @@ def apply(
     then: Then = None,
     interpolation: Annotated[str, Option(help="cubic, linear, nearest or label.")] = "cubic",
     threads: Threads = None,
+    max_memory: MaxMemory = None,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> None:
@@ -51,9 +52,9 @@ def apply(
         check_new(output, overwrite=overwrite)
         route = _route([result, *(then or ())], source, target)
         with io.staged([output], protected=[image]) as (draft,):
-            io.encode(
-                route.apply(image, interpolation=cast(Any, interpolation), threads=threads), draft
-            )
+            how = cast(Any, interpolation)
+            moved = route.apply(image, interpolation=how, threads=threads, max_memory=max_memory)
+            io.encode(moved, draft)
     if not quiet:
         terminal.say(f"Wrote {output}")
 

@@ -11,7 +11,23 @@ from jrf.errors import InputError
 RULES = "default, sage, statistical, laplacian, mean, or a plugin's"
 TRANSFORMS = "auto, translation, rigid, similarity, affine, homography, bspline, or a plugin's"
 
+Transform = Annotated[str, Option(help=f"{TRANSFORMS}.")]
+Frame = Annotated[str, Option(help="What the output covers: reference, common or union.")]
+Channel = Annotated[int | None, Option(help="Register by this channel, from 0. All move together.")]
+Method = Annotated[str, Option(help="default, zhu2019, li2016 or orchard2010.")]
+Mixture = Annotated[str | None, Option(help="student-t, gaussian or a plugin's, for the method's.")]
+Fusion = Annotated[str | None, Option(help=f"In place of the method's: {RULES}.")]
+NoFuse = Annotated[bool, Option("--no-fuse", help="Write no fused image.")]
+Stack = Annotated[bool, Option("--stack", help="Write the aligned images as one file's bands.")]
+Export = Annotated[bool, Option("--export", help="Write the transforms for ITK, and as matrices.")]
+Seed = Annotated[int, Option(help="Chooses the windows that are compared.")]
 Threads = Annotated[int | None, Option(help="By default, one for each core.")]
+MaxMemory = Annotated[
+    str | None, Option(help="As in 2GiB. Larger jobs work by chunk. By default, half of all.")
+]
+Format = Annotated[
+    str | None, Option(help="zarr for OME-Zarr; tiff for pyramidal OME-TIFF or tiled GeoTIFF.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only errors.")]
 Json = Annotated[bool, Option("--json", help="Print the outcome as JSON.")]

@@ -14,7 +14,7 @@ import jrf
 from jrf.errors import AlignmentWarning, InputError
 
 BAD_INPUT, NOT_OK = 2, 3
-COLOURS = {"ok": "green", "doubtful": "yellow", "failed": "red"}
+COLOURS = {"ok": "green", "doubtful": "yellow", "failed": "red", "error": "red"}
 
 
 @contextmanager

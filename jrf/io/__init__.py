@@ -1,42 +1,62 @@
 """Image files. Each format's library is imported when it is first needed."""
 
 import importlib
+import math
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
+from typing import Literal
 
 import numpy as np
 
-from jrf.arrays import Floats
-from jrf.errors import InputError
+from jrf import lazy
+from jrf.arrays import Array, Box, Floats
+from jrf.errors import InputError, missing_extra
 from jrf.image import Image
-from jrf.io.staging import staged
+from jrf.io.staging import is_zarr, staged
+from jrf.lazy import Budget, LazyArray, Memory
 
 __all__ = ["read", "read_frames", "staged", "write"]
 
 TIFF_SUFFIXES = (".tif", ".tiff", ".ome.tif", ".ome.tiff")
+ZARR_SUFFIXES = (".zarr", ".ome.zarr")
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
 # The sizes, in bytes, of the unsigned integers that each picture format can hold.
 PICTURE_DEPTHS = {".png": (1, 2), ".jpg": (1,), ".jpeg": (1,), ".pgm": (1, 2), ".bmp": (1,)}
-SUFFIXES = (*TIFF_SUFFIXES, *NIFTI_SUFFIXES, *PICTURE_DEPTHS, ".jp2")
-EXTRAS = {"nifti": "medical", "dicom": "medical", "geo": "geo"}
+SUFFIXES = (*TIFF_SUFFIXES, *NIFTI_SUFFIXES, *PICTURE_DEPTHS, ".jp2", *ZARR_SUFFIXES)
+EXTRAS = {"nifti": "medical", "dicom": "medical", "geo": "geo", "omezarr": "scale"}
+
+Format = Literal["tiff", "zarr"]
 
 
-def read(path: str | os.PathLike[str]) -> Image:
-    """Read a picture, a TIFF of any kind, JPEG 2000, NIfTI, or a folder with a DICOM series."""
-    with _reading(Path(path)) as module:
-        image: Image = module.read(Path(path))
-        return image
+def read(path: str | os.PathLike[str], *, max_memory: Memory = None) -> Image:
+    """Read a picture, any TIFF, JPEG 2000, NIfTI, Zarr, or a folder with a DICOM series.
+
+    TIFF, JPEG 2000 and Zarr give a lazy image, if working on it would take over `max_memory`.
+    """
+    return read_within(path, Budget.of(max_memory).pixels)
 
 
-def read_frames(path: str | os.PathLike[str]) -> list[Image]:
-    """The time points of a file, or else its bands, or else the planes of its one stack."""
+def read_within(path: str | os.PathLike[str], most: float) -> Image:
+    """`read`, lazily if there are more than `most` values and the format allows it."""
     file = Path(path)
     with _reading(file) as module:
+        image: Image = module.read(file, most) if hasattr(module, "LAZY") else module.read(file)
+    return image.changed(_guarded(image.pixels, file), path=image.path) if image.is_lazy else image
+
+
+def read_frames(path: str | os.PathLike[str], *, max_memory: Memory = None) -> list[Image]:
+    """The time points of a file, or else its bands, or else the planes of its one stack."""
+    file, most = Path(path), Budget.of(max_memory).pixels
+    with _reading(file) as module:
         frames = module.read_times(file) if hasattr(module, "read_times") else None
-        frames = frames or _split(module.read(file))
+        frames = frames or _split(
+            module.read(file, most) if hasattr(module, "LAZY") else module.read(file)
+        )
     return [frame.changed(name=f"{file.name} {index}") for index, frame in enumerate(frames)]
 
 
@@ -65,9 +85,13 @@ def encode(image: Image, file: Path) -> None:
         name = "nifti"
     elif suffix.lower() in PICTURE_DEPTHS:
         name = "pictures"
+    elif suffix.lower() in ZARR_SUFFIXES:
+        name = "omezarr"
     else:
         name = "geo" if suffix.lower() == ".jp2" or is_map(image) else "tiff"
-    _module(name).write(image, file)
+    module = _module(name)
+    by_chunk = hasattr(module, "LAZY") and suffix.lower() != ".jp2"
+    module.write(image if by_chunk else image.loaded(), file)
 
 
 def encode_times(frames: Sequence[Image], file: Path) -> None:
@@ -77,12 +101,22 @@ def encode_times(frames: Sequence[Image], file: Path) -> None:
 
 def joined(frames: Sequence[Image]) -> Image:
     """Images without channels as the bands of one, in a type that holds them all."""
-    if len({frame.channels.shape for frame in frames}) > 1:
+    if len({(frame.n_channels, frame.shape) for frame in frames}) > 1:
         raise InputError("Only images with the same number of channels can go into one file.")
     first = frames[0]
     if first.channel_axis is not None:
         return first
     nodata = first.nodata if all(frame.nodata == first.nodata for frame in frames) else None
+    if any(frame.is_lazy for frame in frames):
+        corner = (slice(0, 1),) * first.ndim
+        model = joined([frame.cropped(corner) for frame in frames])
+        chunk = next(frame.chunk_shape for frame in frames if frame.is_lazy)
+        chunk = lazy.grown(
+            (1, 512, 512)[-first.ndim :], first.shape, math.prod(chunk) * 4 / len(frames)
+        )
+        return model.computed(
+            first.grid, lambda box: joined([x.cropped(box) for x in frames]), chunk
+        )
     pixels = np.stack([frame.pixels for frame in frames])
     for band, frame in zip(pixels, frames, strict=True):
         if nodata is None and frame.usable is not None:
@@ -98,6 +132,11 @@ def copy_with_affine(image: Image, affine: Floats, file: Path) -> None:
     _module(image.header.format).copy_with_affine(image.path, affine, file)
 
 
+def counting_order(file: str | Path) -> str:
+    """A key for sorting that puts 2 before 10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), str(file))
+
+
 def suffix_of(name: str) -> str:
     """The end of a name that says its format, in its own case; empty if there is none."""
     known = [suffix for suffix in SUFFIXES if name.lower().endswith(suffix)]
@@ -107,10 +146,10 @@ def suffix_of(name: str) -> str:
 def suffix_for(image: Image, wanted: str | None = None) -> str:
     """The wanted suffix if its format can hold the image, or else one that can."""
     if wanted is None:
-        wanted = "" if image.space else ".png"
+        wanted = "" if image.space or image.is_lazy else ".png"
     suffix, kind, size = wanted.lower(), image.dtype.kind, image.dtype.itemsize
     most_channels = {".png": 4, ".bmp": 4, ".pgm": 1}.get(suffix, 3)
-    fits = suffix in (*TIFF_SUFFIXES, *NIFTI_SUFFIXES) or (
+    fits = suffix in (*TIFF_SUFFIXES, *NIFTI_SUFFIXES, *ZARR_SUFFIXES) or (
         image.ndim == 2
         and kind in "ui"
         and (
@@ -135,6 +174,8 @@ def holds(image: Image) -> bool:
         or (image.header and image.header.fields.get("turned"))
     ):
         return False
+    if image.is_lazy:
+        return True  # its pixels are read from there
     with suppress(InputError):
         return bool(np.array_equal(read(image.path), image, equal_nan=image.dtype.kind == "f"))
     return False
@@ -144,7 +185,20 @@ def is_map(image: Image) -> bool:
     return image.space not in (None, "RAS", "µm")
 
 
+def _guarded(array: LazyArray, file: Path) -> LazyArray:
+    def read(index: Box) -> Array:
+        with _naming(file):
+            return array.read(index)
+
+    return replace(array, read=read, levels=[_guarded(level, file) for level in array.levels])
+
+
 def _split(image: Image) -> list[Image]:
+    if image.is_lazy and image.channel_axis is not None and not image.rgb:
+        axis = image.channel_axis
+        planes = (image.pixels.taken(index, axis) for index in range(image.n_channels))
+        return [image.changed(plane, channel_axis=None) for plane in planes]
+    image = image.loaded()
     if image.channel_axis is not None:
         header = image.header and type(image.header)(
             image.header.format, {**image.header.fields, "rgb": image.rgb}
@@ -165,8 +219,14 @@ def _split(image: Image) -> list[Image]:
 @contextmanager
 def _reading(file: Path) -> Iterator[ModuleType]:
     """The module for a file's content, with any failure turned into an error that names it."""
-    try:
+    with _naming(file):
         yield _module(_format_of(file))
+
+
+@contextmanager
+def _naming(file: Path) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # decoders raise all kinds on damaged files
         reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
         raise InputError(f"Cannot read {file}: {reason or type(error).__name__}") from error
@@ -174,7 +234,7 @@ def _reading(file: Path) -> Iterator[ModuleType]:
 
 def _format_of(file: Path) -> str:
     if file.is_dir():
-        return "dicom"
+        return "omezarr" if is_zarr(file) else "dicom"
     with file.open("rb") as stream:
         start = stream.read(132)
     if not start:
@@ -194,7 +254,4 @@ def _module(name: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if name not in EXTRAS:
             raise
-        raise InputError(
-            f"This format needs {error.name}. In jrf's source folder, run: "
-            f'pip install ".[{EXTRAS[name]}]"'
-        ) from error
+        raise missing_extra("This format", error, EXTRAS[name]) from error

@@ -15,9 +15,9 @@ def staged(targets: Sequence[Path], protected: Sequence[Path] = ()) -> Iterator[
     if len({target.resolve() for target in targets}) < len(targets):
         raise InputError("Two outputs have the same name.")
     for target in targets:
-        if target.is_dir():
+        if target.is_dir() and not (target.suffix.lower() == ".zarr" and is_zarr(target)):
             raise InputError(f"{target} is a folder, so no file can be written there.")
-        if target.exists() and any(each.exists() and target.samefile(each) for each in protected):
+        if target.exists() and any(_holds(target, each) for each in protected):
             raise InputError(
                 f"{target} is an input, and is never written over. Choose another place."
             )
@@ -33,4 +33,14 @@ def staged(targets: Sequence[Path], protected: Sequence[Path] = ()) -> Iterator[
         for parent in parents:
             parent.mkdir(parents=True, exist_ok=True)
         for draft, target in zip(drafts, targets, strict=True):
+            if target.is_dir():
+                target.rename(draft.with_name("replaced"))
             draft.replace(target)
+
+
+def is_zarr(folder: Path) -> bool:
+    return any((folder / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
+
+
+def _holds(target: Path, source: Path) -> bool:
+    return source.exists() and any(map(target.samefile, [source, *source.resolve().parents]))

@@ -11,12 +11,14 @@ import tifffile
 from tifffile import PHOTOMETRIC
 
 from jrf import geometry
-from jrf.arrays import Array
+from jrf.arrays import Array, Box
 from jrf.errors import InputError
 from jrf.image import Header, Image, check_shape
-from jrf.io import tiff_metadata
+from jrf.io import levels, segments, tiff_metadata
 from jrf.io.pictures import upright
+from jrf.lazy import TILE
 
+LAZY = True
 GREATEST_COMPRESSION = 50_000  # a header that claims more pixels than this allows is damaged
 GEO_TAGS = (33922, 34264)
 GDAL_NODATA = 42113
@@ -29,9 +31,9 @@ def is_georeferenced(file: Path) -> bool:
         return bool(tiff.pages) and any(code in tiff.pages.first.tags for code in GEO_TAGS)
 
 
-def read(file: Path) -> Image:
+def read(file: Path, most: float) -> Image:
     with tifffile.TiffFile(file) as tiff:
-        return _image(file, *_load(file, tiff))
+        return _image(file, *_load(file, tiff, most=most))
 
 
 def read_series(file: Path) -> list[Image]:
@@ -50,7 +52,10 @@ def read_times(file: Path) -> list[Image] | None:
 
 
 def write(image: Image, file: Path) -> None:
-    _store(*_laid_out(image), image, file)
+    if image.is_lazy:
+        _store_by_chunk(image, file)
+    else:
+        _store(*_laid_out(image), image, file)
 
 
 def write_times(frames: Sequence[Image], file: Path) -> None:
@@ -58,17 +63,22 @@ def write_times(frames: Sequence[Image], file: Path) -> None:
     _store(pixels, "T" + _laid_out(frames[0])[1], frames[0], file)
 
 
-def _load(file: Path, tiff: tifffile.TiffFile, index: int = 0) -> tuple[Array, str, dict[str, Any]]:
+def _load(
+    file: Path, tiff: tifffile.TiffFile, index: int = 0, most: float = math.inf
+) -> tuple[Any, str, dict[str, Any]]:
     """The pixels as they look, their axes, and the rest."""
     if not tiff.series:
         raise InputError("The TIFF file holds no image. It may have been cut short.")
     series = tiff.series[index]
     page, axes, size = series.keyframe, series.axes, tiff.filehandle.size
-    check_shape((page.imagelength, page.imagewidth), 1)
+    kind, orientation = page.photometric, page.tags.valueof("Orientation", 1)
+    plain = kind not in (PHOTOMETRIC.PALETTE, PHOTOMETRIC.MINISWHITE) and orientation == 1
+    lazy = series.size > most and plain and segments.Segments.suit(series)
+    check_shape((page.imagelength, page.imagewidth), 1, held=not lazy)
     ends = np.add(page.dataoffsets, page.databytecounts)
     if ends.max() > size or math.prod(series.shape) > GREATEST_COMPRESSION * size:
         raise InputError("The file is shorter than its header says.")
-    pixels, kind = series.asarray(), page.photometric
+    pixels: Any = segments.lazily(file, series) if lazy else series.asarray()
     rgb = kind in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and "S" in axes
     if kind == PHOTOMETRIC.PALETTE and "S" not in axes and not tiff.is_imagej:
         colours = np.asarray(page.colormap).T
@@ -76,8 +86,11 @@ def _load(file: Path, tiff: tifffile.TiffFile, index: int = 0) -> tuple[Array, s
         pixels, axes, rgb = colours.astype(np.uint8)[pixels], axes + "S", True
     elif kind == PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "bu":
         pixels = pixels ^ pixels.dtype.type(2**page.bitspersample - 1)
-    orientation, plane = page.tags.valueof("Orientation", 1), (axes.index("Y"), axes.index("X"))
-    pixels = np.moveaxis(upright(np.moveaxis(pixels, plane, (0, 1)), orientation), (0, 1), plane)
+    if orientation != 1:
+        plane = axes.index("Y"), axes.index("X")
+        pixels = np.moveaxis(
+            upright(np.moveaxis(pixels, plane, (0, 1)), orientation), (0, 1), plane
+        )
     nodata = page.tags.valueof(GDAL_NODATA)
     dialect = "ome" if tiff.is_ome else "imagej" if tiff.is_imagej else "tiff"
     fields = (
@@ -114,6 +127,7 @@ def _image(file: Path, pixels: Array, axes: str, facts: dict[str, Any]) -> Image
     axis, mask = channels[0] if channels else None, None
     count = 1 if axis is None else pixels.shape[axis]
     if axis is not None and count == 2 and facts["alpha"]:
+        pixels = np.asarray(pixels)
         pixels, mask, axis = pixels.take(0, axis), pixels.take(1, axis) > 0, None
     spacing = facts["spacing"]
     sizes = [
@@ -150,6 +164,49 @@ def _laid_out(image: Image) -> tuple[Array, str]:
 
 
 def _store(pixels: Array, axes: str, image: Image, file: Path) -> None:
+    options, directories = _options(pixels, axes, image, ome=".ome." in file.name.lower())
+    tifffile.imwrite(file, pixels, **options)
+    if directories:
+        tiff_metadata.append_directories(file, directories)
+
+
+def _store_by_chunk(image: Image, file: Path) -> None:
+    """An OME-TIFF with a pyramid, whose plain tiles are laid out first and then filled in."""
+    kind = {"bool": "u1", "float16": "f4"}.get(image.dtype.name, image.dtype.name)
+    ome = image.header if image.header and image.header.format == "ome" else None
+    before = (image.n_channels,) * (image.n_channels > 1 and not image.rgb)
+    after = (image.n_channels,) * image.rgb
+    axes = "C" * len(before) + "ZYX"[-image.ndim :] + "S" * len(after)
+    shapes = [(*before, *shape, *after) for shape in levels.shapes_of(image.shape)]
+    model = np.broadcast_to(np.zeros((), kind), shapes[0])
+    options = _options(model, axes, image.changed(header=ome), ome=True)[0]
+    with tifffile.TiffWriter(file, bigtiff=True, ome=options.pop("ome")) as writer:
+        for index, shape in enumerate(shapes):
+            own = {"subfiletype": 1, "metadata": None} if index else {"subifds": len(shapes) - 1}
+            writer.write(shape=shape, dtype=kind, tile=(TILE,) * 2, **options | own)
+
+    def level(stored: segments.Segments) -> levels.Level:
+        def index(box: Box) -> Box:
+            return (*(slice(0, n) for n in before), *box, *(slice(0, n) for n in after))
+
+        def read(box: Box) -> Array:
+            pixels = stored.read(index(box))
+            return np.moveaxis(pixels, -1, 0) if after else pixels if before else pixels[None]
+
+        def write(box: Box, channels: Array) -> None:
+            stored.write(index(box), np.moveaxis(channels, 0, -1) if after else channels)
+
+        return read, write
+
+    with tifffile.TiffFile(file) as tiff:
+        stored = [segments.Segments(file, each) for each in tiff.series[0].levels]
+    levels.write_levels(image, list(map(level, stored)))
+
+
+def _options(
+    pixels: Array, axes: str, image: Image, *, ome: bool
+) -> tuple[dict[str, Any], dict[int, Any]]:
+    """For tifffile, and the directories that it cannot write."""
     header = image.header or Header("tiff")
     sizes = geometry.spacings(image.affine)[::-1].tolist() if image.space == "µm" else []
     options: dict[str, Any] = {"metadata": {"axes": axes}, "extratags": []}
@@ -160,7 +217,7 @@ def _store(pixels: Array, axes: str, image: Image, file: Path) -> None:
         if sizes:
             options["resolution"] = 1 / sizes[0], 1 / sizes[1]
             options["metadata"] |= {"unit": "um", "spacing": sizes[-1]}
-    elif header.format == "ome" or sizes or ".ome." in file.name.lower():
+    elif header.format == "ome" or sizes or ome:
         options["ome"] = True
         notes = dict(header.fields["notes"]) if header.format == "ome" else {}
         if len(notes.get("Channel", ())) != (pixels.shape[axes.index("C")] if "C" in axes else 1):
@@ -182,12 +239,6 @@ def _store(pixels: Array, axes: str, image: Image, file: Path) -> None:
             }
     if image.nodata is not None:
         options["extratags"].append((GDAL_NODATA, "s", 0, f"{image.nodata:.17g}", True))
-    tifffile.imwrite(
-        file,
-        pixels,
-        photometric="rgb" if image.rgb else "minisblack",
-        planarconfig="contig" if axes.endswith("S") else None,
-        **options,
-    )
-    if directories:
-        tiff_metadata.append_directories(file, directories)
+    options["photometric"] = "rgb" if image.rgb else "minisblack"
+    options["planarconfig"] = "contig" if axes.endswith("S") else None
+    return options, directories

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import Self, cast
 
 import numpy as np
@@ -79,9 +80,12 @@ def deform(group: Group, free: Flags, run: Run) -> tuple[Bend, Floats] | None:
 
     It gives None if the linear placement is as good, so that aligned images stay as they are.
     """
-    bend = Bend(group, free)
-    for level in range(int(math.log2(group.spacing_for(FIRST_SIDE[group.ndim]))), -1, -1):
-        bend = _converge(bend.refined(2**level), 2**level, run.finer if level else run.precise, run)
+    bend, coarsest = Bend(group, free), int(math.log2(group.spacing_for(FIRST_SIDE[group.ndim])))
+    # The few patches of a lazy image's fine levels cannot hold a field.
+    finest = next(n for n in count() if not any(x.patches for x in group.levels(2**n)))
+    for level in range(max(coarsest, finest), finest - 1, -1):
+        effort = run.finer if level > finest else run.precise
+        bend = _converge(bend.refined(2**level), 2**level, effort, run)
     return (bend, _errors(bend)) if _is_real(bend, group) else None
 
 
@@ -102,12 +106,12 @@ def _converge(bend: Bend, spacing: float, effort: Effort, run: Run) -> Bend:
     terms = tuple(term.started(windows, group, run.rng) for term in effort.terms)
     weight, gains = min(bend.weight / 4, HEAVIEST_START), np.full(len(windows), FIRST_GAIN)
     stiffness, last, change = None, None, math.inf
-    for count in range(ITERATIONS):
+    for done in range(ITERATIONS):
         found = measure(bend.group, windows, terms, run.workers, springs_of, len(windows.batches))
         forces, springs, terms = found[0].T * np.float32(scale), *found[1:]
         parameters = bend.parameters
         bending = penalty @ parameters
-        if stiffness and count >= FREE_ITERATIONS:
+        if stiffness and done >= FREE_ITERATIONS:
             # MacKay's rule: the field's energy should equal the work that the noise can do.
             luck = network.to_nodes @ (forces * run.rng.choice([-1, 1], regions.max() + 1)[regions])
             noise = stiffness.response(luck)

@@ -20,6 +20,8 @@ def may_have_captured(group: Group, survey: Survey | None) -> bool:
     first = group.pyramids[0]
     if group.ndim == 3 or any(pyramid.shape != first.shape for pyramid in group.pyramids):
         return False
+    if any(pyramid.levels[0].pixels.shape != first.shape for pyramid in group.pyramids):
+        return False  # they are lazy, and cannot be masked
     points = geometry.lattice(group.shape)
     pairs = zip(group.pyramids, group.transforms, strict=True)
     indices = np.array([geometry.apply(p.levels[0].from_world, move(points)) for p, move in pairs])

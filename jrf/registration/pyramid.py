@@ -22,10 +22,31 @@ SHORTEST_HALVED = 20
 
 
 @dataclass(frozen=True, eq=False)
+class Patches:
+    """The few boxes of an image that a level holds, one below the other. All is in its world."""
+
+    centres: Floats
+    moves: Floats  # from where each lies in the image to where it lies in the level
+    reach: Floats  # its columns lead from a centre to the middles of the sides
+
+    def relocate(self, points: Floats, count: int) -> None:
+        """Move points (ndim, k * count) in place, each k of them as the first needs."""
+        nearness = self.centres @ points[:, :count] - (self.centres**2).sum(1)[:, None] / 2
+        points += np.tile(self.moves[nearness.argmax(0)].T, points.shape[1] // count)
+
+    def random_points(self, count: int, rng: np.random.Generator) -> Floats:
+        """(count, ndim), away from the borders, patch after patch."""
+        homes = self.centres[np.arange(count) * len(self.centres) // count]
+        points: Floats = homes + rng.uniform(-0.7, 0.7, homes.shape) @ self.reach.T
+        return points
+
+
+@dataclass(frozen=True, eq=False)
 class Level:
     pixels: Pixels
     from_world: Floats
     sampler: kernels.Level
+    patches: Patches | None = None
 
 
 @dataclass(frozen=True)
@@ -86,10 +107,11 @@ class Pyramid:
         )
         return cls(pixels.shape, affine, finest, origin, gain, levels, coefficients)
 
-    def level(self, spacing: float) -> Level:
-        """The level that suits samples this far apart, in world units."""
+    def level(self, spacing: float, *, whole: bool = False) -> Level:
+        """The level that suits samples this far apart, in world units. It may have only patches."""
         index = int(math.log2(max(spacing / self.finest, 1)) + 0.35)
-        return self.levels[min(index, len(self.levels) - 1)]
+        coarser = self.levels[min(index, len(self.levels) - 1) :]
+        return next(level for level in coarser if not (whole and level.patches))
 
     def without(self, marks: Pixels, to_marks: PointMap) -> Self:
         """With the pixels missing that a map leads from to where `marks` is above 0."""
@@ -114,7 +136,7 @@ class Pyramid:
 
     def read(self, to_world: PointMap, shape: Shape, spacing: float) -> Pixels:
         """The values on a grid, times `gain`; NaN outside. `spacing` chooses the level."""
-        level, out = self.level(spacing), np.empty(shape, np.float32)
+        level, out = self.level(spacing, whole=True), np.empty(shape, np.float32)
         to_index = geometry.compose(to_world, geometry.MatrixMap(level.from_world))
         sample(level.pixels, to_index, out, SERIAL, cubic=False, reach=0)
         with np.errstate(over="ignore"):

@@ -46,6 +46,14 @@ def register_group(
     return found
 
 
+def place_roughly(
+    poses: Sequence[Floats], models: Models, run: Run, pyramids: Sequence[Pyramid]
+) -> Group:
+    """By the linear stage, without its checks."""
+    plain = replace(models, wider=None, auto=False, deformable=None)
+    return register_group(pyramids, poses, plain, run).group
+
+
 class Series:
     """The images that have been fitted so far. Errors are those to the keys' frame."""
 

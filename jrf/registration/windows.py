@@ -7,10 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from jrf import kernels
+from jrf import geometry, kernels
 from jrf.arrays import Floats, Pixels
 from jrf.hookspecs import Transform
 from jrf.registration.group import Group
+from jrf.registration.pyramid import Level
 
 LANES = kernels.LANES
 BLOCKS_PER_BATCH = 16  # a batch fits the cache, and is one thread's task
@@ -44,7 +45,7 @@ class Windows:
 
     anchors: Floats  # all centres, then the points one sample further along each axis
     jacobian: Pixels
-    samplers: Sequence[kernels.Level]
+    levels: Sequence[Level]
     spacing: float
     side: int
     batches: Sequence[slice]  # of blocks
@@ -68,9 +69,9 @@ class Windows:
         n_batches = math.ceil(count / (LANES * BLOCKS_PER_BATCH))
         n_blocks = math.ceil(count / (LANES * n_batches))
         count, ndim, steps = n_batches * n_blocks * LANES, group.ndim, group.steps(spacing)
-        samplers = [level.sampler for level in group.levels(spacing)]
-        candidates = _candidates(group, steps * (side // 2 + 1), CANDIDATES_PER_WINDOW * count, rng)
-        weights = _edge_weights(group.transforms, samplers, candidates).cumsum(dtype=float)
+        levels, margin = group.levels(spacing), steps * (side // 2 + 1)
+        candidates = _candidates(group, levels, margin, CANDIDATES_PER_WINDOW * count, rng)
+        weights = _edge_weights(group.transforms, levels, candidates).cumsum(dtype=float)
         # A few batches are spread over the frame. The rest are compact, and reuse what is cached.
         spread = np.arange(count).reshape(-1, n_batches).T
         even = np.arange(n_batches) % BATCHES_PER_SPREAD == 0
@@ -87,7 +88,7 @@ class Windows:
             jacobian[:, 0] = np.diag(1 / steps)[..., None]
         else:
             jacobian = _jacobian(group.transforms[0], anchors, steps)
-        return cls(anchors, jacobian, samplers, spacing, side, batches)
+        return cls(anchors, jacobian, levels, spacing, side, batches)
 
     def __len__(self) -> int:
         return len(self.jacobian) * LANES
@@ -103,7 +104,8 @@ class Windows:
 
     def mapped(self, transforms: Sequence[Transform]) -> list[Floats]:
         """The anchors in each image's world coordinates, as `sample` takes them."""
-        return [np.ascontiguousarray(each(self.anchors).T, float) for each in transforms]
+        pairs = zip(transforms, self.levels, strict=True)
+        return [_in_level(each, level, self.anchors, len(self)) for each, level in pairs]
 
     def sample(self, mapped: Sequence[Floats], index: int) -> Batch:
         blocks = self.batches[index]
@@ -111,15 +113,31 @@ class Windows:
         values = np.empty((n_blocks, n_images, self.side**ndim, LANES), np.float32)
         gradients = np.empty((n_blocks, n_images, ndim, self.side**ndim, LANES), np.float32)
         valid = np.empty((n_blocks, n_images, LANES), np.float32)
-        for image, (sampler, anchors) in enumerate(zip(self.samplers, mapped, strict=True)):
-            kernels.sample_windows(sampler, anchors, image, values, gradients, valid, blocks.start)
+        for image, (level, anchors) in enumerate(zip(self.levels, mapped, strict=True)):
+            kernels.sample_windows(
+                level.sampler, anchors, image, values, gradients, valid, blocks.start
+            )
         if self.across_edges:
             kernels.across_edges(gradients)
         return Batch(values, gradients, valid, self.jacobian[blocks], index)
 
 
-def _candidates(group: Group, margin: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """(ndim, about count): a random point in each cell of a grid over the frame."""
+def _in_level(transform: Transform, level: Level, points: Floats, n_windows: int) -> Floats:
+    mapped = np.ascontiguousarray(transform(points).T, float)
+    if level.patches:
+        level.patches.relocate(mapped, n_windows)
+    return mapped
+
+
+def _candidates(
+    group: Group, levels: Sequence[Level], margin: Floats, count: int, rng: np.random.Generator
+) -> Floats:
+    """(ndim, about count): a random point in each cell of a grid over the frame, or in patches."""
+    for level, transform in zip(levels, group.transforms, strict=True):
+        if level.patches:
+            return np.nan_to_num(
+                geometry.invert(transform)(level.patches.random_points(count, rng))
+            ).T
     last = np.array(group.shape) - 1
     margin = np.minimum(margin, 0.4 * last)
     lengths = last - 2 * margin
@@ -132,11 +150,11 @@ def _candidates(group: Group, margin: Floats, count: int, rng: np.random.Generat
 
 
 def _edge_weights(
-    transforms: Sequence[Transform], samplers: Sequence[kernels.Level], points: Floats
+    transforms: Sequence[Transform], levels: Sequence[Level], points: Floats
 ) -> Pixels:
     strengths = np.empty((len(transforms), points.shape[1]), np.float32)
-    for transform, sampler, out in zip(transforms, samplers, strengths, strict=True):
-        kernels.edge_strength(sampler, np.ascontiguousarray(transform(points.T).T, float), out)
+    for transform, level, out in zip(transforms, levels, strengths, strict=True):
+        kernels.edge_strength(level.sampler, _in_level(transform, level, points.T, len(out)), out)
     seen = strengths < np.inf
     strengths = np.where(seen, np.minimum(strengths, STRONGEST_EDGE), np.float32(0))
     np.sqrt(strengths, out=strengths)  # or the few strongest edges would take all the windows

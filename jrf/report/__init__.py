@@ -10,6 +10,7 @@ import numpy as np
 
 from jrf.errors import InputError
 from jrf.geometry import MatrixMap
+from jrf.image import Image
 from jrf.initial import plain_poses
 from jrf.pipeline import score
 from jrf.report.mesh import meshes
@@ -22,7 +23,7 @@ MOST_SCORED = 1 << 22  # source pixels
 ORDER = {"failed": 0, "doubtful": 1, "ok": 2}
 
 
-def page(result: Result, *, fused: bool = True) -> str:
+def page(result: Result, fused: Image | None) -> str:
     assert result.images is not None
     views, starts, rows = Views(result.grid), plain_poses(result.grids), _rows(result)
     others = [row for row in rows if row["index"] != result.reference]
@@ -47,8 +48,8 @@ def page(result: Result, *, fused: bool = True) -> str:
             transform=result.settings.transform
             if isinstance(result.settings.transform, str)
             else "custom",
-            fused=views.of_fusion(result.fused) if fused else None,
-            metrics=_metrics(result) if fused else None,
+            fused=views.of_fusion(fused) if fused else None,
+            metrics=_metrics(result, fused) if fused else None,
             curve=_curve(result.fitted.log_likelihood),
         )
     )
@@ -57,7 +58,7 @@ def page(result: Result, *, fused: bool = True) -> str:
 def summary(result: Result) -> str:
     """The verdicts and the fusion, for a notebook."""
     try:
-        fused = Views(result.grid).of_fusion(result.fused)
+        fused = [] if result.fused.is_lazy else Views(result.grid).of_fusion(result.fused)
     except InputError:  # a loaded result without its images
         fused = []
     return templates().get_template("summary.html").render(rows=_rows(result), fused=fused)
@@ -82,7 +83,7 @@ def _rows(result: Result) -> list[dict[str, Any]]:
     ]
 
 
-def _metrics(result: Result) -> dict[str, Any]:
+def _metrics(result: Result, fused: Image) -> dict[str, Any]:
     """On the middle of the grid, if all of it would take long."""
     pairs = zip(result.aligned, result.verdicts, strict=True)
     sources = [image for image, verdict in pairs if verdict.status != "failed"]
@@ -91,7 +92,7 @@ def _metrics(result: Result) -> dict[str, Any]:
     box = tuple(slice(int(n * (1 - share) / 2), math.ceil(n * (1 + share) / 2)) for n in shape)
     try:
         middles = [image.cropped(box) for image in sources]
-        values = score(middles, result.fused.cropped(box), threads=result.threads)
+        values = score(middles, fused.cropped(box), threads=result.threads)
     except InputError:  # a source does not reach the middle
         values = {}
     return {"scores": values, "whole": share == 1}

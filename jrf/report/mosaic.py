@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 
+from jrf.image import Image
 from jrf.report import templates
 from jrf.report.previews import overview
 from jrf.stitching.result import Mosaic
@@ -12,7 +13,8 @@ from jrf.stitching.result import Mosaic
 MOST_LISTED = 100
 
 
-def page(mosaic: Mosaic) -> str:
+def page(mosaic: Mosaic, image: Image | None) -> str:
+    assert image
     lows, highs = (each[:, :-3:-1] for each in mosaic.poses.bounds(mosaic.scan.shapes))  # x, y
     names, seams = mosaic.names, []
     for seam in mosaic.seams:
@@ -33,7 +35,7 @@ def page(mosaic: Mosaic) -> str:
         .get_template("mosaic.html")
         .render(
             mosaic=mosaic,
-            picture=overview(mosaic.image),
+            picture=overview(image),
             size=mosaic.image.shape[:-3:-1],
             radius=round(mosaic.scan.shapes[:, -2:].min() / 25, 1),
             tiles=list(zip(names, mosaic.verdicts, centres, strict=True)),

@@ -11,6 +11,7 @@ from jrf.arrays import Array, Floats, Pixels
 from jrf.fusion import grey_levels, span_of
 from jrf.geometry import MatrixMap, PointMap
 from jrf.image import Grid, Image
+from jrf.overview import overview_of
 from jrf.resample import sample
 from jrf.threads import SERIAL
 
@@ -37,12 +38,14 @@ class Views:
 
     def of(self, image: Image, *maps: PointMap) -> list[list[str]]:
         """For each map from the grid's indices to the image's, its planes as data URLs."""
-        levels = grey_levels(image, stretch=True)[0]
-        return [[_url(plane) for plane in self._cut(levels, each)] for each in maps]
+        grey, to_small = _small(image, None)
+        levels = grey_levels(Image(grey, channel_axis=None), stretch=True)[0]
+        return [list(map(_url, self._cut(levels, geometry.compose(x, to_small)))) for x in maps]
 
     def of_fusion(self, fused: Image) -> list[str]:
-        identity, white = MatrixMap(np.eye(fused.ndim + 1)), 1 if fused.dtype == np.uint8 else 255
-        channels = [self._cut(fused.grey(c) * white, identity) for c in range(fused.n_channels)]
+        white = 1 if fused.dtype == np.uint8 else 255
+        smaller = (_small(fused, channel) for channel in range(fused.n_channels))
+        channels = [self._cut(grey * white, to_small) for grey, to_small in smaller]
         return [
             _url(np.dstack(each) if fused.rgb else each[0]) for each in zip(*channels, strict=True)
         ]
@@ -65,13 +68,22 @@ def overview(image: Image) -> str:
     """A large image, or a volume's maximum projection, small and in its own colours."""
     planes = []
     for channel in range(3) if image.rgb else [None]:
-        plane = np.fmax.reduce(filters.volume(image.grey(channel)))
+        plane = np.fmax.reduce(filters.volume(_small(image, channel)[0]))
         while max(plane.shape) > LONGEST_OVERVIEW:
             plane = filters.reduce(plane, least_known=0.5)
         planes.append(plane)
     levels = np.stack(planes, -1) if image.rgb else planes[0]
     low, high = span_of(levels, stretch=image.dtype != np.uint8)
     return _url((levels - low) * (255 / (high - low)))
+
+
+def _small(image: Image, channel: int | None) -> tuple[Pixels, MatrixMap]:
+    """Grey values that fit in memory, and the map to their indices from the image's."""
+    if not image.is_lazy:
+        grey = image.grey(channel, offset=0 if image.rgb else image.pedestal(channel))
+        return grey, MatrixMap(np.eye(image.ndim + 1))
+    found = overview_of(image, channel, SERIAL)
+    return found.pixels, MatrixMap(found.to_full).inverse
 
 
 def _url(levels: Array) -> str:

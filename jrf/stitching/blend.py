@@ -7,17 +7,18 @@ from itertools import product
 
 import numpy as np
 
-from jrf import geometry
-from jrf.arrays import Floats, Pixels, Shape
+from jrf import geometry, lazy
+from jrf.arrays import Box, Floats, Pixels, Shape
 from jrf.geometry import MatrixMap
-from jrf.image import Image, check_shape
+from jrf.image import MOST_PIXELS, Grid, Image, check_shape
+from jrf.lazy import Budget
 from jrf.resample import assembled, sample, store, warp
 from jrf.stitching.poses import Poses
-from jrf.stitching.scan import Box
 from jrf.stitching.shading import Shading
 from jrf.threads import SERIAL, Workers
 
 BLOCK = {2: (512, 1024), 3: (64, 256, 256)}
+MOSAIC_SHARE = 0.6  # of the memory
 MARGIN = 12  # pixels that a spline looks beyond a block
 
 
@@ -27,42 +28,56 @@ def blend(
     shadings: Sequence[Shading],
     workers: Workers,
     shape: Shape | None = None,
+    budget: Budget | None = None,
 ) -> Image:
-    """The mosaic, with the tiles' type and channels. There is a shading for each channel."""
-    shapes, model = np.array([tile.shape for tile in tiles]), tiles[0]
+    """The mosaic, with the tiles' type and channels. There is a shading for each channel.
+
+    It is lazy if the tiles are, or if it does not fit the budget.
+    """
+    shapes, model = np.array([tile.shape for tile in tiles]), tiles[0].changed(name="mosaic")
     (lows, highs), to_tiles = poses.bounds(shapes), np.linalg.inv(poses.matrices(shapes))
     shape = shape or tuple(int(n) for n in np.floor(highs.max(0) + 1.5))
-    check_shape(shape, 1)
+    check_shape(shape, 1, held=False)
     starts = np.ceil(lows - 0.5).astype(int).clip(0)
     stops = np.minimum(np.floor(highs + 1.5).astype(int), shape)
     size, visitors = np.array(BLOCK[len(shape)]), defaultdict(list)
     for index, (start, stop) in enumerate(zip(starts // size, (stops - 1) // size, strict=True)):
         for block in product(*map(range, start, stop + 1)):
             visitors[block].append(index)
-    out = model.blank(shape)
-    known = np.ones(shape, bool)
-
-    def fill(block: tuple[int, ...]) -> None:
-        corner = size * block
-        end = np.minimum(corner + size, shape)
-        sums = np.zeros((len(shadings) + 1, *(end - corner)), np.float32)
-        for index in visitors.get(block, ()):
-            start, stop = np.maximum(starts[index], corner), np.minimum(stops[index], end)
-            to_tile = to_tiles[index] @ geometry.scaling([1] * len(shape), start)
-            part = sums[(slice(None), *map(slice, start - corner, stop - corner))]
-            if part.size:
-                _add(tiles[index], index, shadings, to_tile, part)
-        box = tuple(map(slice, corner, end))
-        seen, plane = np.ones(sums.shape[1:], bool), np.empty(sums.shape[1:], out.dtype)
-        for total, target in zip(sums, out.channels, strict=False):
-            with np.errstate(invalid="ignore"):
-                store(np.divide(total, sums[-1], out=total), 0, plane, seen)
-            target[box] = plane
-        known[box] = sums[-1] > 0
-
-    workers.map(fill, np.ndindex(*(math.ceil(n / s) for n, s in zip(shape, size, strict=True))))
     affine = model.affine if model.space in (None, "µm") else model.affine @ to_tiles[0]
-    return assembled(model, out, known, name="mosaic", affine=affine)
+
+    def make(box: Box) -> Image:
+        origin, extents = lazy.starts_of(box), lazy.shape_of(box)
+        out, known = model.blank(extents), np.ones(extents, bool)
+
+        def fill(block: tuple[int, ...]) -> None:
+            corner = np.maximum(size * block, origin)
+            end = np.minimum(size * block + size, origin + extents)
+            sums = np.zeros((len(shadings) + 1, *(end - corner)), np.float32)
+            for index in visitors.get(block, ()):
+                start, stop = np.maximum(starts[index], corner), np.minimum(stops[index], end)
+                if (start < stop).all():
+                    to_tile = to_tiles[index] @ geometry.scaling([1] * len(box), start)
+                    part = sums[:, *map(slice, start - corner, stop - corner)]
+                    _add(tiles[index], index, shadings, to_tile, part)
+            place = tuple(map(slice, corner - origin, end - origin))
+            seen, plane = np.ones(sums.shape[1:], bool), np.empty(sums.shape[1:], out.dtype)
+            for total, target in zip(sums, out.channels, strict=False):
+                with np.errstate(invalid="ignore"):
+                    store(np.divide(total, sums[-1], out=total), 0, plane, seen)
+                target[place] = plane
+            known[place] = sums[-1] > 0
+
+        with Workers(workers.count) as own:
+            own.map(fill, product(*map(range, origin // size, -(-(origin + extents) // size))))
+        return assembled(model, out, known, affine=affine)
+
+    count = math.prod(shape)
+    needed = count * (model.n_channels * model.dtype.itemsize + 1)
+    if budget and (model.is_lazy or needed > MOSAIC_SHARE * budget.limit or count > MOST_PIXELS):
+        chunk = budget.chunk(shape, model.n_channels, BLOCK[len(shape)])
+        return model.computed(Grid(shape, affine, model.space), make, chunk)
+    return make(tuple(slice(0, length) for length in shape))
 
 
 def _add(

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +15,7 @@ from jrf.arrays import Floats, Pixels
 from jrf.errors import InputError
 from jrf.image import SHORTEST_AXIS, Image
 from jrf.inputs import ImageLike
+from jrf.lazy import Budget
 from jrf.stitching import positions
 from jrf.stitching.pattern import common_pattern
 from jrf.stitching.poses import Poses
@@ -24,9 +25,30 @@ from jrf.threads import Workers
 
 Positions = ArrayLike | str | os.PathLike[str]
 
+TILE_SHARE = 0.3  # of the memory; the mosaic and its mask need as much again
 
-def as_tiles(given: Iterable[ImageLike], workers: Workers) -> list[Image]:
-    tiles = inputs.as_group(given, workers, argument="tiles")
+
+def as_tiles(given: Iterable[ImageLike], workers: Workers, budget: Budget) -> list[Image]:
+    """If they do not fit, they are lazy, and those that were last used are kept."""
+    items = inputs.as_list(given, "tiles")
+
+    def read(index: int) -> Image:
+        return inputs.as_image(items[index], inputs.label(index, argument="tiles"), budget.pixels)
+
+    first = read(0)
+    room = int(TILE_SHARE * budget.limit / (first.pixels.size * first.dtype.itemsize))
+    recent = lru_cache(max(room, 2))(read)
+
+    def deferred(index: int) -> Image:
+        tile = recent(index)
+        lazy = tile.computed(tile.grid, lambda box: recent(index).cropped(box))
+        return lazy.changed(path=tile.path)
+
+    def held(index: int) -> Image:
+        return read(index) if index else first
+
+    tiles = workers.map(held if len(items) <= room else deferred, range(len(items)))
+    inputs.require_one_dimension(tiles, "tiles")
     kinds = [f"{tile.n_channels} channel(s) of {tile.dtype.name}" for tile in tiles]
     for index, tile in enumerate(tiles):
         name = inputs.label(index, tile, "tiles")

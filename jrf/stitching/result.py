@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 from jrf import inputs, io
 from jrf.arrays import Floats
 from jrf.errors import InputError
-from jrf.folder import Writers, check, write_all, write_text
+from jrf.folder import Writers, check, check_format, in_format, write_all, write_text
 from jrf.image import Image
 from jrf.inputs import ImageLike
+from jrf.lazy import Budget
 from jrf.stitching import positions
 from jrf.stitching.blend import blend
 from jrf.stitching.given import Correction, as_tiles
@@ -43,6 +44,7 @@ class Mosaic:
     ranking: tuple[Rank, ...]
     correction: Correction
     threads: int | None
+    budget: Budget
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{n} {status}" for status, n in Counter(self.verdicts).most_common())
@@ -86,7 +88,9 @@ class Mosaic:
     ) -> Image:
         """Blend other tiles at the same positions: another channel, plane or imaging cycle."""
         with Workers(self.threads) as workers:
-            others = as_tiles(inputs.one_each(tiles, self.scan.tiles, "tiles"), workers)
+            others = as_tiles(
+                inputs.one_each(tiles, self.scan.tiles, "tiles"), workers, self.budget
+            )
         for index, (other, tile) in enumerate(zip(others, self.scan.tiles, strict=True)):
             if other.shape[-tile.ndim :] != tile.shape:
                 raise InputError(
@@ -100,24 +104,30 @@ class Mosaic:
         folder: str | os.PathLike[str],
         *,
         overwrite: bool = False,
+        format: io.Format | None = None,
         protected: Sequence[Path] = (),
     ) -> None:
-        """Write the mosaic, its positions and a report. No tile or `protected` file is replaced."""
+        """Write the mosaic, its positions and a report. No tile or `protected` file is replaced.
+
+        `format` is as in `Result.save`.
+        """
         from jrf.report.mosaic import page
 
         check(Path(folder), overwrite=overwrite)
-        image, names = self.image, self.names
+        check_format(format)
+        (name, image), names = in_format(self.image, "mosaic", format, ".tif"), self.names
         texts = {
             "positions.csv": positions.as_csv(names, self.poses, self.verdicts),
             "TileConfiguration.txt": positions.as_fiji(names, self.poses),
         }
         writers: Writers = {
-            f"mosaic{io.suffix_for(image, '.tif')}": lambda file: io.encode(image, file),
-            "report.html": lambda file: write_text(page(self), file),
+            name: partial(io.encode, image),
             **{name: partial(write_text, text) for name, text in texts.items()},
         }
         sources = [*protected, *(tile.path for tile in self.scan.tiles if tile.path)]
-        write_all(Path(folder), writers, sources, self.threads)
+        write_all(
+            Path(folder), writers, sources, self.threads, partial(page, self), (name, self.image)
+        )
 
     def _blend(self, tiles: Sequence[Image], correction: Correction) -> Image:
         poses = self.poses.in_space(tiles[0].ndim)
@@ -125,4 +135,4 @@ class Mosaic:
         with Workers(self.threads) as workers:
             for channel in range(tiles[0].n_channels):
                 shadings.append(correction.shading(replace(placed, channel=channel), workers))
-            return blend(tiles, poses, shadings, workers)
+            return blend(tiles, poses, shadings, workers, budget=self.budget)

@@ -10,6 +10,7 @@ from jrf import hookspecs, inputs, registry
 from jrf.errors import InputError, warn_of_alignment
 from jrf.hookspecs import Placement
 from jrf.inputs import ImageLike
+from jrf.lazy import Budget, Memory
 from jrf.stitching import layout
 from jrf.stitching.given import Correction, Positions, as_stage, as_tiles
 from jrf.stitching.peaks import FAIR, peaks
@@ -41,6 +42,7 @@ def mosaic(
     gains: bool | ArrayLike = True,
     flat: bool | ImageLike = True,
     threads: int | None = None,
+    max_memory: Memory = None,
     progress: Progress | None = None,
 ) -> Mosaic:
     """Place the overlapping tiles of a scan, and say whether each lies right.
@@ -73,6 +75,8 @@ def mosaic(
         Whether to find a small rotation for each tile.
     gains, flat
         True to estimate, False for none, or each tile's gain and an image of the flat field.
+    max_memory
+        As in `register`. Tiles that do not fit in it are read again as they are needed.
 
     Examples
     --------
@@ -86,12 +90,13 @@ def mosaic(
         raise InputError(f"selection is {selection!r}. Choose from {', '.join(SELECTIONS)}.")
     if positions is not None and any(x is not None for x in (grid, order, pattern, overlap)):
         raise InputError("Give positions, or a grid with its order and overlap, but not both.")
+    budget = Budget.of(max_memory)
     automatic = placement == "auto" and selection == "default"
     placements = _placements(placement, selection)
     measuring = list(placements) != ["nominal"]
     with Workers(threads, progress) as workers:
         workers.report("Reading", 0.0)
-        images = as_tiles(tiles, workers)
+        images = as_tiles(tiles, workers, budget)
         correction, turns = Correction.of(images, gains, flat), None
         if channel is not None:
             channel = inputs.index_into(channel, images[0].n_channels, "channel")
@@ -148,7 +153,7 @@ def mosaic(
     ranking = tuple(ranks[index] for index in standing)
     poses = poses.from_zero(scan.shapes).in_space(images[0].ndim)
     result = Mosaic(
-        Scan(images, poses.positions, channel), poses, seams, ranking, correction, threads
+        Scan(images, poses.positions, channel), poses, seams, ranking, correction, threads, budget
     )
     bad = sum(seam.status == "bad" for seam in seams)
     if bad:

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from jrf import filters
-from jrf.arrays import Floats, Indices, Pixels
-from jrf.image import SHORTEST_AXIS, Image
+from jrf.arrays import Box, Floats, Indices, Pixels
+from jrf.image import SHORTEST_AXIS, Grid, Image
 
 NEIGHBOURS = {2: 8, 3: 14}
 LEAST_FACE = 0.25  # the share of a tile's side that a seam must have, unless nothing else joins
@@ -34,7 +34,6 @@ class Match:
     odds: float
 
 
-Box = tuple[slice, ...]
 Matches = Sequence[Sequence[Match]]  # for each seam
 
 
@@ -50,7 +49,7 @@ class Scan:
     def unplaced(cls, tiles: Sequence[Image], channel: int | None) -> "Scan":
         """With all positions 0. Stacks too thin to search in depth give way to their means."""
         if tiles[0].ndim == 3 and min(tile.shape[0] for tile in tiles) < SHORTEST_AXIS:
-            tiles, channel = [Image(tile.grey(channel).mean(0)) for tile in tiles], None
+            tiles, channel = [_flattened(tile, channel) for tile in tiles], None
         return cls(tiles, np.zeros((len(tiles), tiles[0].ndim)), channel)
 
     @cached_property
@@ -112,6 +111,14 @@ class Scan:
             pixels = np.array(pixels, order="C")
             filters.inpaint(pixels)
         return pixels
+
+
+def _flattened(stack: Image, channel: int | None) -> Image:
+    def make(box: Box) -> Image:
+        return Image(stack.cropped((slice(0, stack.shape[0]), *box)).grey(channel).mean(0))
+
+    plane = Image(np.empty((1, 1), np.float32)).computed(Grid(stack.shape[1:], np.eye(3)), make)
+    return plane if stack.is_lazy else plane.loaded()
 
 
 def parts(count: int, pairs: Indices) -> Indices:

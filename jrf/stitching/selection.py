@@ -7,6 +7,7 @@ import numpy as np
 
 from jrf import filters
 from jrf.arrays import Floats
+from jrf.errors import InputError
 from jrf.evidence import Mass, combine
 from jrf.image import Image
 from jrf.stitching import she
@@ -101,6 +102,8 @@ def _mass(misses: Floats, even: float, power: int) -> Mass:
 def _similarities(
     scan: Scan, candidates: Sequence[Candidate], workers: Workers
 ) -> dict[tuple[int, int], float]:
+    if any(tile.is_lazy for tile in scan.tiles):
+        raise InputError("The paper's selection needs whole mosaics in memory. Take the default.")
     greys = [tile.grey(scan.channel) for tile in scan.tiles]
     ranges = np.array([filters.robust_range(grey, 0.001) for grey in greys])
     low, high = np.nanmin(ranges), np.nanmax(ranges)

@@ -1,0 +1,1 @@
+"""Many groups, each registered on its own, on a Dask cluster."""

@@ -1,0 +1,118 @@
+"""One group of a batch. Its folder appears whole or not at all, and says what it was made from."""
+
+import json
+import math
+import tempfile
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from jrf import folder, pipeline, rig, storage
+from jrf.batches.groups import folder_for
+from jrf.errors import InputError, without_warnings
+from jrf.result import Result
+
+Status = Literal["error", "failed", "doubtful", "ok"]
+
+RECORD = "batch.json"
+DRAFT = ".jrf-draft-"
+WORST_FIRST: tuple[Status, ...] = ("error", "failed", "doubtful", "ok")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one group of a batch went.
+
+    Attributes
+    ----------
+    status
+        The worst of its images' verdicts, or "error" if it has no output.
+    error, image, reason
+        That verdict's error in pixels, its image's name, and why.
+    """
+
+    group: str
+    status: Status
+    error: float
+    image: str
+    reason: str
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        return WORST_FIRST.index(self.status), -self.error
+
+    @classmethod
+    def of_error(cls, group: str, reason: str) -> "Outcome":
+        return cls(group, "error", math.inf, "", reason)
+
+
+@dataclass(frozen=True)
+class Job:
+    """`options` are those of `register` that decide the result, and `limits` the others."""
+
+    group: str
+    files: list[Path]
+    output: Path
+    options: Mapping[str, Any]
+    limits: Mapping[str, Any]
+    contents: folder.Contents
+    rig: Path | None = None
+
+    @property
+    def folder(self) -> Path:
+        return self.output / "groups" / folder_for(self.group)
+
+    def finished(self) -> Outcome | None:
+        """The outcome of an earlier run with the same files and settings."""
+        try:
+            record = json.loads((self.folder / RECORD).read_bytes())
+            outcome = Outcome(**{**record["outcome"], "error": float(record["outcome"]["error"])})
+            return outcome if record["made_from"] == self.made_from() else None
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+
+    def made_from(self) -> Any:
+        stamps = [(str(f), (s := f.stat()).st_size, s.st_mtime_ns) for f in self.files]
+        fixed = self.rig and json.loads(self.rig.read_bytes())["images"]
+        facts = {"files": stamps, "options": self.options, **asdict(self.contents), "rig": fixed}
+        return json.loads(json.dumps(facts, default=repr))
+
+    def registered(self) -> Result:
+        if self.rig:
+            return rig.follow(storage.load(self.rig), self.files, **self.limits)
+        return without_warnings(pipeline.register, self.files, **self.options, **self.limits)
+
+    def run(self) -> Outcome:
+        """Only a failure to write is raised, since the other groups would meet it too."""
+        if outcome := self.finished():  # by a worker that was lost before it could say so
+            return outcome
+        with tempfile.TemporaryDirectory(prefix=DRAFT, dir=self.folder.parent) as scratch:
+            draft = Path(scratch, "new")
+            try:
+                result = self.registered()
+                made_from = self.made_from()
+                folder.save(result, draft, self.contents, overwrite=False)
+            except OSError:
+                raise
+            except Exception as error:
+                reason = str(error) if isinstance(error, InputError) else repr(error)
+                return Outcome.of_error(self.group, reason)
+            outcome = _worst(self.group, result)
+            record = {
+                "outcome": {**asdict(outcome), "error": repr(outcome.error)},
+                "made_from": made_from,
+            }
+            folder.write_text(json.dumps(record, indent=1), draft / RECORD)
+            if self.folder.exists():
+                self.folder.rename(Path(scratch, "old"))
+            draft.rename(self.folder)
+        return outcome
+
+
+def _worst(group: str, result: Result) -> Outcome:
+    outcomes = (
+        Outcome(group, verdict.status, verdict.error, grid.name or "", verdict.reason)
+        for grid, verdict in zip(result.grids, result.verdicts, strict=True)
+    )
+    return min(outcomes, key=lambda outcome: outcome.rank)

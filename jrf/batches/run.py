@@ -1,0 +1,185 @@
+"""The runner for batches: list the groups, run those that are not finished, and sum up."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache, partial
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jrf import folder, hookspecs, io, registry, storage, tables
+from jrf import rig as rigs
+from jrf.batches import cluster
+from jrf.batches.groups import Groups, as_groups
+from jrf.batches.job import DRAFT, Job, Outcome
+from jrf.errors import InputError
+from jrf.frames import Frame
+from jrf.lazy import Budget, Memory
+from jrf.presets import Method
+from jrf.registration.models import model_of
+from jrf.report.batch import page as batch_page
+from jrf.result import Result, Settings
+from jrf.threads import Progress, Workers
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+SUMMARY = "summary.csv"
+KILLED = "It killed every worker that tried it. It may need more memory than max_memory says."
+
+
+def batch(
+    groups: Groups,
+    output: str | os.PathLike[str],
+    *,
+    transform: str = "auto",
+    reference: int = 0,
+    method: str | Method = "default",
+    mixture: str | None = None,
+    fusion: str | None = None,
+    channel: int | None = None,
+    frame: Frame = "reference",
+    seed: int = 0,
+    fuse: bool = True,
+    stack: bool = False,
+    export: bool = False,
+    report: bool = True,
+    format: io.Format | None = None,
+    rig: int = 0,
+    workers: int | None = None,
+    scheduler: "str | Client | None" = None,
+    max_memory: Memory = None,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> list[Outcome]:
+    """Register many groups of files, each into its own folder, and list the worst first.
+
+    Groups that an earlier run has finished are not run again. The options up to `format` are those
+    of `register` and `Result.save`.
+
+    Parameters
+    ----------
+    groups
+        A CSV manifest; a pattern such as ``"flight/IMG_{group}_*.tif"``; or names with their files.
+    rig
+        For cameras that are fixed together: estimate the transforms once, from this many groups.
+    workers
+        How many local processes to start. By default, one for each core.
+    scheduler
+        In their place, a Dask scheduler's address or a client. Its workers must see the same paths.
+    max_memory
+        For each worker. By default the local ones share half of the machine's.
+    overwrite
+        Whether to write into a folder that has other things, and to replace groups that were made
+        from other files or settings.
+    """
+    home, count = Path(output).absolute(), Workers(workers).count
+    options = {"transform": transform, "method": Method.named(method), "mixture": mixture}
+    options |= {"fusion": fusion, "channel": channel, "seed": seed, "frame": frame}
+    _check(Settings(**options), rig)  # type: ignore[arg-type]
+    memory = Budget.of(max_memory).limit // (1 if max_memory else count)
+    limits = {"threads": 1, "max_memory": max_memory if scheduler else memory}
+    contents = folder.Contents(fuse, stack, False, export, report, format)
+    jobs = [
+        Job(name, files, home, {**options, "reference": reference}, limits, contents)
+        for name, files in as_groups(groups).items()
+    ]
+    _prepare(home, jobs, overwrite=overwrite)
+    with ExitStack() as opened:
+        client = cache(
+            lambda: opened.enter_context(cluster.connected(scheduler, min(count, len(jobs))))
+        )
+        if rig:
+            fixed = _rig(jobs, rig, client, overwrite=overwrite)
+            jobs = [replace(job, rig=fixed) for job in jobs]
+        outcomes = {job.group: job.finished() for job in jobs}
+        waiting = [job for job in jobs if not outcomes[job.group]]
+        for job in waiting:
+            _require_free(job.folder, overwrite=overwrite)
+        for done, (job, outcome) in enumerate(
+            cluster.each(client(), Job.run, waiting) if waiting else (), 1
+        ):
+            outcomes[job.group] = outcome or Outcome.of_error(job.group, KILLED)
+            if progress:
+                progress("Registering", done / len(waiting))
+    ranked = sorted(filter(None, outcomes.values()), key=lambda outcome: outcome.rank)
+    _sum_up(ranked, home, linked=report)
+    return ranked
+
+
+def _check(settings: Settings, rig: int) -> None:
+    """What is wrong for every group is said once, before any starts."""
+    registry.get(hookspecs.jrf_mixture_families, settings.mixture or settings.method.mixture)
+    registry.get(hookspecs.jrf_fusion_rules, settings.fusion or "default")
+    model = model_of("affine" if settings.transform == "auto" else settings.transform)
+    if not isinstance(rig, Integral) or rig < 0:
+        raise InputError(f"rig is {rig!r}. Give the number of groups to estimate it from.")
+    if rig and not hasattr(model.start(np.eye(3), (100, 100)), "matrix"):
+        raise InputError(f"A rig needs a transform that is a matrix, not {settings.transform}.")
+
+
+def _prepare(home: Path, jobs: Sequence[Job], *, overwrite: bool) -> None:
+    groups = home / "groups"
+    folder.check(home, overwrite=overwrite or (groups / ".jrf-batch").exists())
+    inside = groups.resolve()
+    for file in (file for job in jobs for file in job.files):
+        if file.resolve().is_relative_to(inside):
+            raise InputError(f"{file} is an input, and lies in the output. Choose another place.")
+    groups.mkdir(parents=True, exist_ok=True)
+    (groups / ".jrf-batch").touch()
+    for draft in groups.glob(f"{DRAFT}*"):  # of a run that was killed
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _require_free(place: Path, *, overwrite: bool) -> None:
+    if place.exists() and not overwrite:
+        raise InputError(
+            f"{place} was made from other files or settings. Choose another folder, or ask to "
+            "overwrite it."
+        )
+
+
+def _rig(
+    jobs: Sequence[Job], count: int, client: Callable[[], "Client"], *, overwrite: bool
+) -> Path:
+    """The file of the rig. One that an earlier run found with the same settings is kept."""
+    file, stamp = jobs[0].output / "rig.json", repr((count, sorted(jobs[0].options.items())))
+    if file.is_file() and json.dumps(stamp) in file.read_text("utf-8", "replace"):
+        return file
+    _require_free(file, overwrite=overwrite)
+    places = np.unique(((np.arange(count) + 0.5) * len(jobs) / count).astype(int))
+    chosen = [jobs[index] for index in places]
+    found = {job.group: result for job, result in cluster.each(client(), _estimate, chosen)}
+    estimate = rigs.combine([result for job in chosen if (result := found[job.group])])
+    record = storage.record_of(estimate, [None] * (len(estimate.grids) + 1))
+    with io.staged([file]) as (draft,):
+        folder.write_text(json.dumps({**record, "made_from": stamp}, indent=1), draft)
+    return file
+
+
+def _estimate(job: Job) -> Result | None:
+    try:
+        return replace(job.registered(), images=None)
+    except InputError:  # the summary will say why
+        return None
+
+
+def _sum_up(outcomes: Sequence[Outcome], home: Path, *, linked: bool) -> None:
+    rows = [
+        [
+            tables.as_text(x.group),
+            x.status,
+            f"{x.error:.3g}",
+            *map(tables.as_text, (x.image, x.reason)),
+        ]
+        for x in outcomes
+    ]
+    table = tables.written([["group", "status", "error", "image", "reason"], *rows], ",")
+    writers: folder.Writers = {SUMMARY: partial(folder.write_text, table)}
+    folder.write_all(home, writers, (), 1, lambda _: batch_page(outcomes, linked=linked), None)

@@ -1,0 +1,58 @@
+"""Writing an image by chunk, with a pyramid of smaller copies."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import product
+
+import numpy as np
+
+from jrf import lazy
+from jrf.arrays import Array, Box, Shape
+from jrf.image import Image
+from jrf.lazy import TILE, LazyArray
+
+SMALLEST = 1024  # the side that the last level fits in
+PIXELS_PER_CHUNK = 1 << 20
+
+# How to read and write a box of a level, as (n_channels, *shape).
+Level = tuple[Callable[[Box], Array], Callable[[Box, Array], None]]
+
+
+def shapes_of(shape: Shape) -> list[Shape]:
+    """Those of the levels. Only rows and columns are halved, as viewers expect."""
+    shapes = [shape]
+    while max(shapes[-1][-2:]) > SMALLEST and min(shapes[-1][-2:]) > 1:
+        shapes.append((*shape[:-2], *(math.ceil(length / 2) for length in shapes[-1][-2:])))
+    return shapes
+
+
+def write_levels(image: Image, levels: Sequence[Level]) -> None:
+    """The image into the first level, and then each level into the next."""
+    for box in image.chunks():
+        levels[0][1](box, image.cropped(box).channels)
+    labels = isinstance(image.pixels, LazyArray) and image.pixels.labels
+    unit, shapes = (1, 2 * TILE, 2 * TILE)[-image.ndim :], shapes_of(image.shape)
+    for (read, _), (_, write), shape in zip(levels, levels[1:], shapes, strict=False):
+        for box in lazy.boxes(shape, lazy.grown(unit, shape, PIXELS_PER_CHUNK / image.n_channels)):
+            part = image.changed(read(box), channel_axis=0, mask=None)
+            write((*box[:-2], *lazy.halved(box[-2:], 1)), _halved(part, labels=labels))
+
+
+def _halved(image: Image, *, labels: bool) -> Array:
+    """The mean of each 2 x 2 pixels; or the first of them, for labels and beside missing ones."""
+    pixels, usable = image.channels, image.usable
+    out = pixels[..., ::2, ::2].copy()
+    height, width = (length // 2 for length in pixels.shape[-2:])
+    if not labels and image.dtype.kind != "b":
+        corners = [
+            np.s_[..., y : 2 * height : 2, x : 2 * width : 2] for y, x in product((0, 1), repeat=2)
+        ]
+        mean = pixels[corners[0]].astype(np.result_type(image.dtype, np.float32))
+        with np.errstate(all="ignore"):
+            for corner in corners[1:]:
+                mean += pixels[corner]
+        mean /= 4
+        whole = True if usable is None else np.logical_and.reduce([usable[c] for c in corners])
+        mean = mean if image.dtype.kind == "f" else np.rint(mean, out=mean)
+        np.copyto(out[..., :height, :width], mean, "unsafe", whole)
+    return out

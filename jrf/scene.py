@@ -1,0 +1,208 @@
+"""Fusion by chunk, for sources that do not fit in memory together."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import numpy as np
+
+from jrf import filters, geometry, lazy, parts
+from jrf.arrays import Box, Pixels, Shape
+from jrf.errors import InputError
+from jrf.fusion import Source, all_eight_bit, fuse_sources, load_sources, scale_for, weighed
+from jrf.geometry import MatrixMap, PointMap
+from jrf.hookspecs import ChunkFusion, FusionRule, LocalRule, SurveyingRule
+from jrf.image import MOST_PIXELS, Grid, Image
+from jrf.inputs import naming
+from jrf.lazy import Budget
+from jrf.overview import pass_over, spread_boxes
+from jrf.resample import warp
+from jrf.threads import Workers
+
+SHALLOWEST = 2
+COARSE_SHARE = 0.04  # of the pixels that a job in memory may have, for each coarse copy of them
+MARGIN = {2: 96, 3: 48}  # pixels, or 6 of the coarse level's if that is more
+UNIT = {2: 128, 3: 32}
+EDGE_UNITS = 32  # of the coarse level: the side of the boxes that are read along a gap
+N_SAMPLES, SAMPLE = 16, {2: (256, 256), 3: (16, 64, 64)}
+
+
+def fuse_any(
+    sources: Sequence[Source], grid: Grid, rule: FusionRule, workers: Workers, budget: Budget
+) -> Image:
+    """Fuse onto a grid. If the sources are too large, the result is lazy."""
+    rule, images = weighed(rule, sources), [source.image for source in sources]
+    needed = sum(max(image.pixels.size, math.prod(grid.shape)) for image in images)
+    if (
+        needed <= budget.pixels
+        and max(map(math.prod, [grid.shape, *(x.shape for x in images)])) <= MOST_PIXELS
+    ):
+        loaded = [replace(source, image=source.image.loaded()) for source in sources]
+        return fuse_sources(loaded, grid, rule, workers)
+    if not isinstance(rule, LocalRule | SurveyingRule):
+        raise InputError(
+            "The images do not fit in max_memory, and this fusion rule cannot work by chunk. "
+            "Use the rule default, laplacian or mean, or allow more memory."
+        )
+    threads, stretch = workers.count, not all_eight_bit(images)
+
+    @cache
+    def prepared() -> tuple[Scene, ChunkFusion]:
+        with Workers(threads) as own:
+            surveyed = own.map(lambda source: _surveyed(source, own, stretch=stretch), sources)
+            scene = plan.surveyed(surveyed, own)
+            if isinstance(rule, SurveyingRule):
+                return scene, rule.survey(scene, own)
+        return scene, lambda part, box, workers: rule.fuse(part, workers)
+
+    def make(box: Box) -> Image:
+        scene, fuse = prepared()
+        outer = scene.around(box)
+        with Workers(threads) as own:
+            whole = fuse_sources(
+                scene.parts(outer, own),
+                replace(grid, shape=lazy.shape_of(outer)),
+                rule,
+                own,
+                lambda part, workers: fuse(part, outer, workers),
+            )
+        return whole.cropped(lazy.within(box, outer))
+
+    plan, rgb = Scene.planned(sources, grid.shape, rule, budget), any(x.rgb for x in images)
+    kind = np.empty((1,) * len(grid.shape) + (3,) * rgb, np.float32 if stretch else np.uint8)
+    model = Image(kind, channel_axis=-1 if rgb else None, rgb=rgb)
+    return model.computed(grid, make, plan.chunk)
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """Aligned sources that are too large to hold, as a `SurveyingRule` is shown them.
+
+    Attributes
+    ----------
+    depth
+        The level of the pyramid at which a whole image is small enough to hold.
+    margin
+        What a chunk has beyond the part that is kept of it, in pixels.
+    coarse
+        (n_sources, ...): nearly the sources at level `depth`, with what is missing filled in.
+    """
+
+    sources: Sequence[Source]
+    shape: Shape
+    rule: FusionRule
+    depth: int
+    margin: int
+    chunk: Shape
+    coarse: Pixels = field(default_factory=lambda: np.empty(0, np.float32))
+
+    @classmethod
+    def planned(
+        cls, sources: Sequence[Source], shape: Shape, rule: FusionRule, budget: Budget
+    ) -> "Scene":
+        ndim, excess = len(shape), math.prod(shape) * len(sources) / (COARSE_SHARE * budget.pixels)
+        depth = max(SHALLOWEST, math.ceil(math.log2(excess) / ndim))
+        depth = min(depth, max(SHALLOWEST, int(math.log2(sorted(shape)[-2] / 8))))
+        margin = rule.margin if isinstance(rule, LocalRule) else max(MARGIN[ndim], 6 << depth)
+        reads = [parts.shrinkage(s.to_index, shape) if s.to_index else 1 for s in sources]
+        colour = 2 * any(source.image.rgb for source in sources)
+        cost = (
+            0.7 * len(sources)
+            + colour
+            + max(r * s.image.n_channels for r, s in zip(reads, sources, strict=True)) / 2
+        )
+        chunk = budget.chunk(shape, cost, (max(UNIT[ndim], 1 << depth),) * ndim, margin)
+        return cls(sources, shape, rule, depth, margin, chunk)
+
+    def surveyed(self, sources: Sequence[Source], workers: Workers) -> "Scene":
+        """With these sources, which have their scales, and with `coarse` if the rule needs it."""
+        scene, whole = replace(self, sources=sources), tuple(slice(0, n) for n in self.shape)
+        if not isinstance(self.rule, SurveyingRule):
+            return scene
+        coarse = np.empty((len(sources), *lazy.shape_of(lazy.halved(whole, self.depth))), "f4")
+        to_grid = MatrixMap(geometry.scaling([2**self.depth] * len(self.shape)))
+        for source, out in zip(sources, coarse, strict=True):
+            assert source.scale
+            small = pass_over(source.image, None, workers).overview
+            maps: list[PointMap | None] = [
+                to_grid,
+                source.to_index,
+                MatrixMap(small.to_full).inverse,
+            ]
+            warp(
+                source.scale.apply(small.pixels),
+                geometry.compose(*filter(None, maps)),
+                out,
+                workers,
+                cubic=False,
+            )
+            # What fills a gap comes from its very edge, which an overview does not show.
+            gaps, alone = np.isnan(out), replace(scene, sources=[source])
+            for box in lazy.boxes(self.shape, (EDGE_UNITS << self.depth,) * len(self.shape)):
+                outer = lazy.widened(box, 4 << self.depth, self.shape)
+                near = gaps[lazy.halved(outer, self.depth)]
+                if near.any() and not near.all():
+                    level = alone._aligned(outer, workers)[0]
+                    for _ in range(self.depth):
+                        level = filters.reduce(level, workers, least_known=0)
+                    inner = lazy.halved(lazy.within(box, outer), self.depth)
+                    out[lazy.halved(box, self.depth)] = level[inner]
+            filters.inpaint(out, workers)
+        return replace(scene, coarse=coarse)
+
+    def sample(self, workers: Workers) -> Pixels:
+        """(n_sources, ...): filled patches from all over the scene, joined along the first axis."""
+        boxes = spread_boxes(self.shape, SAMPLE[len(self.shape)], N_SAMPLES, 2**self.depth)
+        return np.concatenate([self._filled(box, workers) for box in boxes], 1)
+
+    def gather(self, look: Callable[[Pixels], Pixels], workers: Workers) -> Pixels:
+        """Join what `look` makes of each filled chunk: any number of images at level `depth`."""
+        whole = None
+        for box in lazy.boxes(self.shape, self.chunk):
+            outer = self.around(box)
+            found = look(self._filled(outer, workers))
+            if whole is None:
+                whole = np.empty((len(found), *self.coarse.shape[1:]), np.float32)
+            inner = lazy.halved(lazy.within(box, outer), self.depth)
+            whole[:, *lazy.halved(box, self.depth)] = found[:, *inner]
+        assert whole is not None
+        return whole
+
+    def fill(self, sources: Pixels, box: Box, workers: Workers) -> None:
+        """`filters.inpaint` on a chunk of the sources, as it would be on the whole of them."""
+        for source, coarse in zip(sources, self.coarse, strict=True):
+            filters.inpaint(source, workers, (self.depth, self.cut(coarse, box)))
+
+    def cut(self, coarse: Pixels, box: Box) -> Pixels:
+        """A copy of a chunk's part of an image at level `depth`."""
+        return coarse[lazy.halved(box, self.depth)].copy()
+
+    def around(self, box: Box) -> Box:
+        return lazy.widened(box, self.margin, self.shape, max(32, 1 << self.depth))
+
+    def parts(self, box: Box, workers: Workers) -> list[Source]:
+        def cut(source: Source) -> Source:
+            if source.to_index is None:
+                return replace(source, image=source.image.cropped(box))
+            image, to_index = parts.part_for(source.image, source.to_index, box)
+            return replace(source, image=image, to_index=to_index)
+
+        return workers.map(cut, self.sources)
+
+    def _aligned(self, box: Box, workers: Workers) -> Pixels:
+        return load_sources(self.parts(box, workers), lazy.shape_of(box), self.rule, workers)[0]
+
+    def _filled(self, box: Box, workers: Workers) -> Pixels:
+        sources = self._aligned(box, workers)
+        self.fill(sources, box, workers)
+        return sources
+
+
+def _surveyed(source: Source, workers: Workers, *, stretch: bool) -> Source:
+    """With the scale and the sample that all of its chunks share."""
+    image = source.image.deferred()
+    with naming(source.label):
+        found = pass_over(image, None, workers)
+    scale = scale_for(found, stretch=stretch)
+    return replace(source, image=image, scale=scale, sample=scale.apply(found.patches))
