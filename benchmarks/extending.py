@@ -1,28 +1,24 @@
 """What it costs to use a NumPy plugin, or to call from C. Install examples/plugin first."""
 
-import ctypes
-import json
-import subprocess
-import sys
-import tempfile
 from functools import partial
-from pathlib import Path
 
 from common import heading, row, timed
 
 # isort: split
 import numpy as np
 import psutil
+from calls import from_c
 
 import jrf
 from jrf.experiments import cut_tiles, displace, landscape
 
 register = partial(jrf.register, threads=1)
+NAMES = {"register": "rigid", "resample": "rigid", "fuse": "default", "mosaic": "auto"}
 IN_PYTHON = {
     "register": partial(register, transform="rigid"),
     "resample": lambda images: register(images, transform="rigid").aligned,
     "fuse": partial(jrf.fuse, threads=1),
-    "mosaic": lambda tiles: jrf.mosaic(tiles, grid=(3, 3), threads=1).image,
+    "mosaic": lambda tiles: jrf.mosaic(tiles, grid=(3, 3), overlap=0.1, threads=1).image,
 }
 
 
@@ -30,21 +26,6 @@ def compare(label, own, other, repeats=21):
     """The two take turns, so that both meet the same state of the machine."""
     seconds = np.median([[timed(job)[1] for job in (own, other)] for _ in range(repeats)], 0)
     row(label, *(f"{1000 * each:.1f}" for each in seconds), f"{seconds[1] / seconds[0]:.2f}")
-
-
-def from_c(scratch):
-    found = json.loads(subprocess.check_output([sys.executable, "-P", "-m", "jrf", "config"]))
-    source, library = Path(__file__).with_name("calls.c"), Path(scratch, "calls.so")
-    flags = "-O2", "-shared", "-fPIC", f"-I{found['include']}", *found["libs"][:2]
-    subprocess.run(["cc", source, "-o", library, *flags], check=True)
-    run = ctypes.CDLL(library).run
-
-    def call(job, images):
-        out = np.empty_like(images[0])
-        if run(job.encode(), images.ctypes, *images.shape, out.ctypes):
-            raise RuntimeError(f"{job} failed")
-
-    return call
 
 
 def main():
@@ -57,18 +38,17 @@ def main():
         for method in ("default", "zhu2019"):
             families = (partial(job, method=method, mixture=x) for x in ("student-t", "laplace"))
             compare(f"student-t and laplace, {method}, {size}", *families, repeats=5)
-    with tempfile.TemporaryDirectory() as scratch:
-        call = from_c(scratch)
+    call = from_c()
     heading("Job", "From Python, ms", "From C, ms", "Ratio")
     tiles = np.float32(cut_tiles(landscape((800, 800))[0], (3, 3), 256)[0])
     for job, own in IN_PYTHON.items():
         for images in [tiles] if job == "mosaic" else groups.values():
             label = f"{job}, {len(images)} × {images.shape[1]}²"
-            compare(label, partial(own, images), partial(call, job, images))
+            compare(label, partial(own, images), partial(call, job, NAMES[job], images))
     heading("Calls of each of the four jobs from C", "Resident MiB")
     for count in range(1001):
         for job in IN_PYTHON:
-            call(job, tiles if job == "mosaic" else groups[256][:2])
+            call(job, NAMES[job], tiles if job == "mosaic" else groups[256][:2])
         if count in (10, 100, 1000):
             row(count, f"{psutil.Process().memory_info().rss / 2**20:.1f}")
 

@@ -10,6 +10,7 @@ from common import groups_in, heading, row, timed
 # isort: split
 import numpy as np
 import PIL.Image
+from fusion_peers import guided
 
 import jrf
 from jrf.experiments import corrupt, landscape
@@ -20,29 +21,6 @@ RULES = ("default", "sage", "statistical", "laplacian", "mean")
 
 def eight_bit(images):
     return [np.rint(255 * image).astype(np.uint8) for image in images]
-
-
-def guided(sources):
-    """Li, Kang and Hu's guided-filter fusion of 2013, on OpenCV."""
-    import cv2
-
-    cv2.setNumThreads(1)
-
-    def smooth(guide, weight, radius, floor):
-        box = partial(cv2.blur, ksize=(2 * radius + 1,) * 2)
-        mean, level = box(guide), box(weight)
-        gain = (box(guide * weight) - mean * level) / (box(guide * guide) - mean**2 + floor)
-        return box(gain) * guide + box(level - gain * mean)
-
-    images = np.array(sources) / np.float32(255)
-    salience = [cv2.GaussianBlur(np.abs(cv2.Laplacian(x, -1)), (11, 11), 5) for x in images]
-    winner, base = np.argmax(salience, 0), np.array([cv2.blur(x, (31, 31)) for x in images])
-    fused = 0
-    for layer, *settings in ((base, 45, 0.3), (images - base, 7, 1e-6)):
-        shares = [smooth(x, np.float32(winner == d), *settings) for d, x in enumerate(images)]
-        shares = np.clip(shares, 1e-12, 1)
-        fused = fused + (shares * layer).sum(0) / shares.sum(0)
-    return eight_bit([fused.clip(0, 1)])[0]
 
 
 def quality(groups):

@@ -160,18 +160,21 @@ def ecc(images: Sequence[np.ndarray], model: str) -> Matrices:
             levels.insert(0, cv2.pyrDown(levels[0]))
         return [cv2.magnitude(cv2.Sobel(x, -1, 1, 0), cv2.Sobel(x, -1, 0, 1)) for x in levels]
 
-    kind = cv2.MOTION_AFFINE if model == "affine" else cv2.MOTION_EUCLIDEAN
+    kind = getattr(
+        cv2, "MOTION_" + {"rigid": "euclidean", "similarity": "affine"}.get(model, model).upper()
+    )
     stop = cv2.TERM_CRITERIA_EPS | cv2.TERM_CRITERIA_COUNT, 50, 1e-4
     fixed, matrices = edges(images[0]), [np.eye(3)]
     for image in images[1:]:
-        warp = np.eye(2, 3, dtype=np.float32)
+        warp = np.eye(2 + (model == "homography"), 3, dtype=np.float32)
         for template, moving in zip(fixed, edges(image), strict=True):
-            warp[:, 2] *= 2
+            warp[:2, 2] *= 2
+            warp[2:, :2] /= 2
             try:
                 warp = cv2.findTransformECC(template, moving, warp.copy(), kind, stop, None, 3)[1]
             except cv2.error:
                 continue  # it did not converge at this level
-        matrices.append(in_array_order(np.vstack([warp, [0, 0, 1]])))
+        matrices.append(in_array_order(np.vstack([warp, [0, 0, 1]])[:3]))
     return matrices
 
 

@@ -20,6 +20,7 @@ cdef extern from "jrf.h":
         jrf_progress progress
         void *context
         const int *channel
+        const char *max_memory
         const char *transform
         const char *method
         const char *mixture
@@ -95,15 +96,18 @@ cdef list _images(const jrf_image *images, int count, str name):
 cdef int _fill(const jrf_image *out, image) except -1:
     with naming("out"):
         target = np.moveaxis(_pixels(out, True), -1, 0)
-    source, floating = image.channels, target.dtype.kind == "f"
-    if target.shape != source.shape or not (floating or target.dtype == source.dtype):
+    floating = target.dtype.kind == "f"
+    fits = target.shape == (image.n_channels, *image.shape)
+    if not fits or not (floating or target.dtype == image.dtype):
         raise InputError(
             f"out must have the shape {image.shape}, {image.n_channels} channel(s), and the type "
             f"{image.dtype} or a floating one."
         )
-    np.copyto(target, source)
-    if floating and (usable := image.usable) is not None:
-        target[:, ~usable] = np.nan
+    for box in image.chunks():
+        part, place = image.cropped(box), target[(slice(None), *box)]
+        np.copyto(place, part.channels)
+        if floating and (usable := part.usable) is not None:
+            place[:, ~usable] = np.nan
     return 0
 
 

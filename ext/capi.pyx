@@ -56,7 +56,9 @@ cdef class _Handle:
 
     cdef int give(self, key, image, jrf_image *out) except -1:
         _require(out, "out")
-        return _fill(out, image) if out.data else _describe(out, self.keep(key, image))
+        if out.data:
+            return _fill(out, image)
+        return _describe(out, self.lent.get(key) or self.keep(key, image.loaded()))
 
 
 @cython.final
@@ -104,6 +106,7 @@ cdef dict _given(const jrf_options *options, dict own):
         progress = _Progress()
         progress.function, progress.context = options.progress, options.context
     own.update(threads=options.threads or None, progress=progress)
+    own.update(max_memory=_text(options.max_memory))
     return {name: value for name, value in own.items() if value is not None}
 
 
@@ -207,12 +210,14 @@ cdef api int call_fuse(
 
 
 cdef api int call_score(
-    const jrf_image *sources, int count, const jrf_image *fused, const char *metric, double *value
+    const jrf_image *sources, int count, const jrf_image *fused, const char *metric,
+    const jrf_options *o, double *value,
 ) except -1:
     _require(metric, "metric")
     _require(value, "value")
     group, name = _images(sources, count, "sources"), _text(metric)
-    value[0] = jrf.score(group, _image(fused, "fused"), metrics=[name])[name]
+    threads = o.threads or None if o else None
+    value[0] = jrf.score(group, _image(fused, "fused"), metrics=[name], threads=threads)[name]
     return 0
 
 

@@ -22,8 +22,8 @@
   X(save, (const jrf_result *a, const char *b, int c), (a, b, c)) \
   X(load, (const char *a, jrf_result **b), (a, b)) \
   X(fuse, (const jrf_image *a, int b, const jrf_options *c, const jrf_image *d), (a, b, c, d)) \
-  X(score, (const jrf_image *a, int b, const jrf_image *c, const char *d, double *e), \
-    (a, b, c, d, e)) \
+  X(score, (const jrf_image *a, int b, const jrf_image *c, const char *d, \
+    const jrf_options *e, double *f), (a, b, c, d, e, f)) \
   X(stitch, (const jrf_image *a, int b, const jrf_options *c, jrf_mosaic **d), (a, b, c, d)) \
   X(get_tile, (const jrf_mosaic *a, int b, double *c, jrf_trust *d), (a, b, c, d)) \
   X(get_mosaic, (const jrf_mosaic *a, jrf_image *b), (a, b))

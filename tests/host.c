@@ -69,7 +69,7 @@ static void fusion(void) {
   double score;
   jrf_options options = {.fusion = "mean", .weights = (double[]){1, 2, 3}};
   OK(jrf_fuse(images, count, &options, &plain_out));
-  OK(jrf_score(images, count, &plain_out, "frequency", &score));
+  OK(jrf_score(images, count, &plain_out, "frequency", NULL, &score));
   put(doubles[0], SIDE * SIDE);
   put(&score, 1);
 }

@@ -52,6 +52,7 @@ typedef int (*jrf_progress)(const char *stage, double done, void *context);
  */
 typedef struct jrf_options {
   int threads;
+  const char *max_memory; /* as in "2GiB" */
   jrf_progress progress;
   void *context;
   const int *channel;
@@ -126,7 +127,8 @@ jrf_status jrf_fuse(
   const jrf_image *images, int count, const jrf_options *options, const jrf_image *out
 );
 jrf_status jrf_score(
-  const jrf_image *sources, int count, const jrf_image *fused, const char *metric, double *value
+  const jrf_image *sources, int count, const jrf_image *fused, const char *metric,
+  const jrf_options *options, double *value
 );
 
 /* Place tiles. Their pixels are not copied: keep them unchanged until the mosaic is freed. */
