@@ -145,7 +145,9 @@ def components():
         ours, command = partial(stitch, placement=name), f"mosaic --overlap 0.1 --placement {name}"
         yield Feature(f"placement {name}", scan, ours, *peer, ("place", name), command)
     placed = cache(lambda size: stitch(scan(size)))
-    yield Feature("blending", placed, lambda m: m.apply(m.scan.tiles), "OpenCV", feathered)
+    for label, shaded in (("blending", False), ("blending with shading", True)):
+        ours = partial(lambda on, m: m.apply(m.scan.tiles, gains=on, flat=on), shaded)
+        yield Feature(label, placed, ours, "OpenCV", feathered)
     done = cache(lambda size: register(eight_bit(moved(size))))
     yield Feature("report", done, lambda result: report.page(result, result.fused))
 
@@ -156,7 +158,9 @@ def formats(folder):
             with rasterio.open(file) as data:
                 return data.read()
         options |= {"crs": "EPSG:32633", "transform": rasterio.Affine(9, 0, 5e5, 0, -9, 4e6)}
-        with rasterio.open(file, "w", None, *pixels.shape[::-1], 1, dtype="uint16", **options) as out:
+        with rasterio.open(
+            file, "w", None, *pixels.shape[::-1], 1, dtype="uint16", **options
+        ) as out:
             return out.write(pixels, 1)
 
     opencv = "OpenCV", partial(cv2.imread, flags=cv2.IMREAD_UNCHANGED), cv2.imwrite

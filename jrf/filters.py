@@ -50,7 +50,7 @@ def correlate(
     taps = [np.asarray(each, np.float32) for each in taps]
     steps, least = steps[: image.ndim], -1 if least_known is None else least_known
     shape = [(n - 1) // step + 1 + 2 * margin for n, step in zip(image.shape, steps, strict=True)]
-    planes = np.empty((len(volume(image)), *shape[-2:]), np.float32)
+    planes = np.empty((len(image) if image.ndim == 3 else 1, *shape[-2:]), np.float32)
     arguments = (*taps[-2:], *steps[-2:], margin, margin, least, planes)
     workers.share(kernels.filter_planes, volume(image), *arguments, size=image.size)
     if image.ndim == 2:
@@ -107,7 +107,7 @@ def inpaint(
         workers.share(kernels.fill_expanded, volume(coarse), volume(image), size=image.size)
 
 
-def robust_range(image: Pixels, tail: float, size: int = SAMPLE_SIZE) -> tuple[float, float]:
+def robust_range(image: Array, tail: float, size: int = SAMPLE_SIZE) -> tuple[float, float]:
     """The values that cut off about a share `tail` at each end, by a sample of `size` pixels.
 
     Hot pixels cannot more than triple the range, however many there are beyond the tail. The two

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jrf import filters
-from jrf.arrays import Pixels, Shape
+from jrf import filters, kernels
+from jrf.arrays import Array, Pixels, Shape
 from jrf.errors import InputError
 from jrf.geometry import PointMap
 from jrf.hookspecs import FusionRule, PreparingRule, WeighingRule
 from jrf.image import ALL_MISSING, LUMINANCE, Grid, Image
 from jrf.inputs import index_into, naming
 from jrf.overview import RANGE_SAMPLE, Pass
-from jrf.resample import warp
+from jrf.resample import SHORT_TYPES, store, warp
 from jrf.threads import Workers
 
 TAIL = 0.001  # the share of values at each end that is clipped
@@ -29,32 +29,26 @@ class Scale:
     low: float = 0.0
     gain: float = 1.0
 
-    def apply(self, values: Pixels, out: Pixels | None = None) -> Pixels:
-        """`values` come from ``Image.grey(offset=self.offset)``."""
-        if (self.low, self.gain) == (0, 1):
-            scaled = values
-        else:
-            with np.errstate(over="ignore"):
-                scaled = out = np.subtract(values, np.float32(self.low), out=out)
-                scaled *= np.float32(self.gain)
-        levels: Pixels = np.clip(scaled, 0, 255, out=out)
-        if not filters.is_complete(values):
-            levels[np.isinf(values)] = np.nan
-        return levels
+    def apply(self, values: Array, out: Pixels | None = None) -> Pixels:
+        """`values` come from ``Image.grey(offset=self.offset)``, or are of a short integer type."""
+        out = np.empty(values.shape, np.float32) if out is None else out
+        kernels.to_levels(values.ravel(), self.low, self.gain, out.reshape(-1), 0, 1)
+        return out
 
 
 def grey_levels(image: Image, *, stretch: bool, out: Pixels | None = None) -> tuple[Pixels, Scale]:
     """The luminance or channel mean from 0 to 255: as it is, or stretched by a robust range."""
     offset = image.pedestal()
-    values = image.grey(offset=offset)
+    plain = image.dtype in SHORT_TYPES and image.channel_axis is None and image.usable is None
+    values = np.require(image.pixels, None, ["C", "A"]) if plain else image.grey(offset=offset)
     low, high = span_of(values, stretch=stretch)
     scale = Scale(offset, low, 255 / (high - low))
     return scale.apply(values, out), scale
 
 
-def span_of(values: Pixels, *, stretch: bool) -> tuple[float, float]:
+def span_of(values: Array, *, stretch: bool) -> tuple[float, float]:
     """The values that stand for black and white."""
-    if not filters.is_complete(values) and not np.isfinite(values).any():
+    if not np.isfinite(values.flat[0]) and not np.isfinite(values).any():
         raise InputError(ALL_MISSING)
     low, high = filters.robust_range(values, TAIL, RANGE_SAMPLE) if stretch else (0, 255)
     return _opened(low, high)
@@ -132,20 +126,20 @@ def fuse_sources(
     (levels, scales), known = load_sources(sources, shape, rule, workers), None
     if not any(filters.is_complete(each) for each in levels):
         known = np.isfinite(np.fmax.reduce(levels))
-    fused = np.require((fuse or rule.fuse)(levels, workers), np.float32, "W")
+    fused = np.require((fuse or rule.fuse)(levels, workers), np.float32, ["C", "W"])
     del levels
     if fused.shape != shape:
         raise InputError(f"The fusion rule returned the shape {fused.shape} instead of {shape}.")
     colours = [each for each in zip(sources, scales, strict=True) if each[0].image.rgb]
     if colours:
         fused = _coloured(fused, _chroma(colours, shape, workers), workers)
-    np.clip(fused, 0, 255, out=fused)
     if known is not None:
-        fused[~known] = 0 if eight_bit else np.nan
+        fused[~known] = np.nan
     if eight_bit:
-        pixels = np.rint(fused, out=fused).astype(np.uint8)
+        pixels: Array = np.empty(fused.shape, np.uint8)
+        store(fused, 0, pixels, np.empty(fused.shape, bool))
     else:
-        pixels, known = np.divide(fused, 255, out=fused), None
+        pixels, known = np.divide(np.clip(fused, 0, 255, out=fused), 255, out=fused), None
     axis = -1 if colours else None
     return Image(
         pixels,

@@ -140,7 +140,7 @@ class Image:
     @property
     def channels(self) -> Array:
         """A view of the pixels as (n_channels, *shape). A lazy image is read whole."""
-        pixels: Array = self.loaded().pixels
+        pixels: Array = np.asarray(self.loaded().pixels)
         return (
             pixels[None] if self.channel_axis is None else np.moveaxis(pixels, self.channel_axis, 0)
         )
@@ -148,7 +148,9 @@ class Image:
     @property
     def shape(self) -> Shape:
         """The lengths of the spatial axes."""
-        return tuple(n for axis, n in enumerate(self.pixels.shape) if axis != self.channel_axis)
+        shape: Shape = self.pixels.shape
+        axis = self.channel_axis
+        return shape if axis is None else shape[:axis] + shape[axis + 1 :]
 
     @property
     def ndim(self) -> int:
@@ -270,7 +272,7 @@ class Image:
 
     def pedestal(self, channel: int | None = None) -> float:
         """An `offset` for `grey` that keeps the detail of values too large for float32."""
-        if np.can_cast(self.dtype, np.float32):
+        if self.dtype.itemsize < 4 or self.dtype.char == "f":
             return 0.0
         plane = self.channels[channel or 0]
         sample = plane[tuple(slice(None, None, n // 32 + 1) for n in plane.shape)].astype(float)
@@ -336,6 +338,8 @@ def _unmasked(pixels: object, channel_axis: int | None, mask: Flags | None) -> F
 
 
 def _single(plane: Array, offset: float) -> Pixels:
+    if plane.dtype.itemsize < 4:
+        return plane.astype(np.float32, order="C")
     with np.errstate(over="ignore"):
         if offset:
             return np.subtract(plane, offset, out=np.empty(plane.shape, np.float32), dtype=float)

@@ -92,9 +92,11 @@ class Workers:
 
     def share(self, kernel: Callable[..., object], *arguments: object, size: int) -> None:
         """Run ``kernel(*arguments, part, parts)`` for every part of a job of `size` pixels."""
-        most = self.count * PARTS_PER_THREAD if self._pool else 1
-        parts = max(1, min(most, size // PIXELS_PER_PART))
-        self.map(lambda part: kernel(*arguments, part, parts), range(parts))
+        parts = min(self.count * PARTS_PER_THREAD, size // PIXELS_PER_PART)
+        if parts < 2 or not (self._pool or self._progress):
+            kernel(*arguments, 0, 1)
+        else:
+            self.map(lambda part: kernel(*arguments, part, parts), range(parts))
 
     def _pulsing(self, function: Callable[[Item], Outcome], item: Item) -> Outcome:
         if time.monotonic() > self._due:

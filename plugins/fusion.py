@@ -26,12 +26,9 @@ class Mean:
         return replace(self, weights=tuple(weights))
 
     def fuse(self, sources: Pixels, workers: Workers) -> Pixels:
-        total, count = np.zeros((2, *sources.shape[1:]), np.float32)
-        for source, weight in zip(sources, self.weights or [1] * len(sources), strict=True):
-            known = np.isfinite(source)
-            np.add(total, weight * source, out=total, where=known)
-            np.add(count, weight, out=count, where=known)
-        mean: Pixels = total / np.maximum(count, 1e-30)
+        mean, weights = np.empty(sources.shape[1:], np.float32), _weights(self.weights, sources)
+        columns = sources.reshape(len(sources), -1)
+        workers.share(kernels.known_mean, columns, weights, mean.ravel(), size=mean.size)
         return mean
 
 
@@ -99,13 +96,13 @@ class DefaultRule:
         for source in sources:
             filters.inpaint(source, workers)
         denoise.SharedNoise.fit(sources, levels, workers).remove(sources, workers)
-        start = bands.salient(sources, self._weights(sources), workers)
+        start = bands.salient(sources, _weights(self.weights, sources), workers)
         return self._finish(sources, start, workers)
 
     def survey(self, scene: Scene, workers: Workers) -> ChunkFusion:
         sample, count = scene.sample(workers), len(scene.coarse)
         noise = denoise.SharedNoise.fit(sample, list(map(denoise.noise_level, sample)), workers)
-        weights, ranks = self._weights(sample), bands.ranks_of(scene.coarse, workers)
+        weights, ranks = _weights(self.weights, sample), bands.ranks_of(scene.coarse, workers)
 
         def split(sources: Pixels, workers: Workers) -> bands.Salience:
             noise.remove(sources, workers)
@@ -133,14 +130,11 @@ class DefaultRule:
 
         return fuse
 
-    def _weights(self, sources: Pixels) -> Pixels:
-        return np.array(self.weights or [1] * len(sources), np.float32)
-
     def _finish(
         self, sources: Pixels, start: Pixels, workers: Workers, spreads: Floats | None = None
     ) -> Pixels:
         previous = fused = start
-        weights = self._weights(sources)
+        weights = _weights(self.weights, sources)
         side = self.window or (5 if fused.ndim == 2 else 3)
         spare: list[Pixels] = []
         for _ in range(self.iterations):
@@ -160,3 +154,7 @@ def _at_level(images: Pixels, depth: int, workers: Workers) -> Pixels:
     for _ in range(depth):
         images = bands.reduced(images, workers)
     return images
+
+
+def _weights(given: Sequence[float] | None, sources: Pixels) -> Pixels:
+    return np.array(given or [1] * len(sources), np.float32)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jrf import Workers, filters, kernels
-from jrf.arrays import Array, Pixels
+from jrf.arrays import Pixels
 from jrf.mixture import entropy
 
 
@@ -35,11 +35,10 @@ class MutualInformation:
     normalised: bool = False
 
     def score(self, sources: Pixels, fused: Pixels, workers: Workers) -> float:
-        rows = 257 * _bins(fused)
-
         def shared(source: Pixels) -> float:
-            counts = np.bincount((rows + _bins(source)).ravel(), minlength=257**2)
-            joint = counts.reshape(257, 257)[:-1, :-1]
+            counts = np.zeros((257, 257), np.uint32)
+            kernels.joint_counts(fused.ravel(), source.ravel(), counts)
+            joint = counts[:-1, :-1]
             apart = entropy(joint.sum(0)) + entropy(joint.sum(1))
             information = apart - entropy(joint)
             return 2 * information / (apart or 1) / len(sources) if self.normalised else information
@@ -52,12 +51,7 @@ class AverageGradient:
     """The mean over the fused image of the RMS step to the next pixel, in grey levels."""
 
     def score(self, sources: Pixels, fused: Pixels, workers: Workers) -> float:
-        inner = (slice(-1),) * fused.ndim
-        squares = np.zeros_like(fused[inner])
-        for axis in range(fused.ndim):
-            step = fused[(*inner[:axis], slice(1, None), *inner[axis + 1 :])] - fused[inner]
-            squares += np.square(step, out=step)
-        return _mean(np.sqrt(squares, out=squares)) / math.sqrt(fused.ndim)
+        return kernels.mean_step(filters.volume(fused)) / math.sqrt(fused.ndim)
 
 
 @dataclass(frozen=True)
@@ -65,31 +59,13 @@ class StructuralSimilarity:
     """The mean over the sources of Wang et al.'s SSIM, in Gaussian windows with a sigma of 1.5."""
 
     def score(self, sources: Pixels, fused: Pixels, workers: Workers) -> float:
-        taps = filters.gaussian(1.5, 5)
-        inner = tuple(slice(5, -5) if length > 10 else slice(None) for length in fused.shape)
-
-        def mean(values: Pixels) -> Pixels:
-            return filters.correlate(values, [taps] * values.ndim, workers)[inner]
-
-        def similarity(source: Pixels) -> float:
-            # In sums and differences, whose moments cancel less than those of the images.
-            total, gap = source + fused - np.float32(255), source - fused
-            level, offset = mean(total), mean(gap) ** 2
-            common, apart = mean(total * total) - level**2, mean(gap * gap) - offset
-            level = (level + np.float32(255)) ** 2 + np.float32(2 * 2.55**2)
-            common += np.float32(2 * 7.65**2)
-            return _mean(
-                (level - offset) * (common - apart) / ((level + offset) * (common + apart))
-            )
-
-        return sum(workers.map(similarity, sources)) / len(sources)
-
-
-def _bins(levels: Pixels) -> Array:
-    """Grey levels as whole numbers, with 256 for missing."""
-    return np.fmin(np.rint(levels), 256).astype(np.int32)
-
-
-def _mean(values: Pixels) -> float:
-    known = np.isfinite(values)
-    return float(values.sum(where=known, dtype=float) / max(1, np.count_nonzero(known)))
+        taps, local = (
+            filters.gaussian(1.5, 5).astype(np.float32),
+            filters.volume(np.empty_like(fused)),
+        )
+        total = 0.0
+        for source in filters.volumes(sources):
+            images = source, filters.volume(fused)
+            workers.share(kernels.local_similarity, *images, taps, local, size=4 * fused.size)
+            total += kernels.inner_mean(local, 5)
+        return total / len(sources)

@@ -54,8 +54,10 @@ class Features:
             if len(points) < 3:
                 return []
             found.append((points + np.array([each.start for each in box]), descriptors))
-        likes = cv2.BFMatcher(cv2.NORM_L2, crossCheck=True).match(found[0][1], found[1][1])
-        offsets = np.array([found[0][0][m.queryIdx] - found[1][0][m.trainIdx] for m in likes])
+        (here, own), (there, other) = found
+        gaps = (own * own).sum(1)[:, None] + (other * other).sum(1) - 2 * own @ other.T
+        likest = gaps.argmin(1)
+        offsets = (here - there[likest])[gaps.argmin(0)[likest] == np.arange(len(here))]
         offsets = offsets[(np.abs(offsets - centre) <= reach).all(1)]
         agree = np.linalg.norm(offsets[:, None] - offsets, axis=2) < AGREEMENT
         if not len(offsets) or agree.sum(1).max() < 3:

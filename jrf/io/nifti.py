@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import nibabel
 import numpy as np
 
@@ -68,7 +69,10 @@ def write(image: Image, file: Path) -> None:
     if own is None and image.space == "RAS":
         out.header.set_xyzt_units("mm")
     _place(out, image.affine)
-    nibabel.save(out, file)
+    plain = out.to_bytes()
+    file.write_bytes(
+        imagecodecs.gzip_encode(plain, level=1) if file.suffix.lower() == ".gz" else plain
+    )
 
 
 def copy_with_affine(source: Path, affine: Floats, file: Path) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import imagecodecs
 import numpy as np
 import PIL.Image
+from imagecodecs import PNG
 from PIL import ExifTags
 from PIL.PngImagePlugin import putchunk
 
@@ -62,7 +63,9 @@ def write(image: Image, file: Path) -> None:
     if file.suffix.lower() != ".png":
         PIL.Image.fromarray(pixels).save(file, quality=97, subsampling=0, **notes)
         return
-    encoded = imagecodecs.png_encode(pixels, level=1)
+    encoded = imagecodecs.png_encode(
+        pixels, level=1, strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.SUB
+    )
     with file.open("wb") as stream:
         stream.write(encoded[:PNG_START])
         if "icc_profile" in notes:

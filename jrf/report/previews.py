@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 
 import numpy as np
 import PIL.Image
@@ -17,6 +18,7 @@ from jrf.threads import SERIAL
 
 LONGEST_SIDE = {2: 900, 3: 360}
 LONGEST_OVERVIEW = 2600
+LARGEST_WHOLE = 1 << 25  # pixels that are made grey at once
 
 
 class Views:
@@ -79,6 +81,8 @@ def overview(image: Image) -> str:
 
 def _small(image: Image, channel: int | None) -> tuple[Pixels, MatrixMap]:
     """Grey values that fit in memory, and the map to their indices from the image's."""
+    if math.prod(image.shape) > LARGEST_WHOLE:
+        image = image.deferred()
     if not image.is_lazy:
         grey = image.grey(channel, offset=0 if image.rgb else image.pedestal(channel))
         return grey, MatrixMap(np.eye(image.ndim + 1))

@@ -7,12 +7,12 @@ from itertools import product
 
 import numpy as np
 
-from jrf import geometry, lazy
+from jrf import filters, geometry, kernels, lazy
 from jrf.arrays import Box, Floats, Pixels, Shape
 from jrf.geometry import MatrixMap
 from jrf.image import MOST_PIXELS, Grid, Image, check_shape
 from jrf.lazy import Budget
-from jrf.resample import assembled, sample, store, warp
+from jrf.resample import assembled, store, warp
 from jrf.stitching.poses import Poses
 from jrf.stitching.shading import Shading
 from jrf.threads import SERIAL, Workers
@@ -90,23 +90,10 @@ def _add(
     stop = np.clip(np.ceil(corners.max(0)).astype(int) + MARGIN, start + 2, tile.shape)
     box = tuple(map(slice, start, stop))
     to_part = MatrixMap(geometry.scaling([1] * len(shape), -start) @ to_tile)
-    part, weights = tile.cropped(box), np.empty(shape, np.float32)
-    sample(_feather(tile.shape, box), to_part, weights, SERIAL)
-    values = np.empty((len(shadings), *shape), np.float32)
-    whole = np.allclose(to_part.matrix, to_part.matrix.round(), 0, 1e-6)  # then values stay exact
+    part, values = tile.cropped(box), np.empty((len(shadings), *shape), np.float32)
+    whole = np.abs(to_tile - to_tile.round()).max() < 1e-6  # then values stay exact
     for channel, shading in enumerate(shadings):
         even = shading.corrected(part.grey(channel), index, tile.shape, box)
-        warp(np.ascontiguousarray(even), to_part, values[channel], SERIAL, cubic=not whole)
-    present = np.isfinite(values).all(0) & (weights > 0)
-    values *= weights
-    np.add(sums[:-1], values, out=sums[:-1], where=present)
-    np.add(sums[-1], weights, out=sums[-1], where=present)
-
-
-def _feather(shape: Shape, box: Box) -> Pixels:
-    """The product of the distances to the tile's edges, so that each overlap fades linearly."""
-    weights = np.ones((), np.float32)
-    for length, part in zip(shape, box, strict=True):
-        places = np.arange(length, dtype=np.float32)[part] + np.float32(0.5)
-        weights = np.multiply.outer(weights, np.minimum(places, length - places))
-    return weights
+        warp(even, to_part, values[channel], SERIAL, cubic=not whole)
+    places, lengths = kernels.Places(to_tile), (1, *tile.shape)[-3:]
+    kernels.add_feathered(filters.volumes(values), places, lengths, filters.volumes(sums))

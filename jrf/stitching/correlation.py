@@ -25,19 +25,20 @@ class Peak:
     odds: float
 
 
-def matches(scan: Scan, pair: Sequence[int], centre: Floats, reach: Floats) -> list[Match]:
-    """The likely offsets within `reach` of `centre`, the best first."""
+def matches(
+    scan: Scan, pair: Sequence[int], centre: Floats, reach: Floats, known: Sequence[Match]
+) -> list[Match]:
+    """The likely offsets within `reach` of `centre` that are not yet known, the best first."""
     found: list[Match] = []
     for peak in search(scan, pair, centre - reach, centre + reach):
-        match = _refined(scan, pair, peak.offset)
-        if match and is_new(match, found):
+        match = _is_new(peak.offset, [*known, *found]) and _refined(scan, pair, peak.offset)
+        if match and _is_new(match.offset, [*known, *found]):
             found.append(match)
     return sorted(found, key=lambda match: -match.odds)
 
 
-def is_new(match: Match, known: Sequence[Match]) -> bool:
-    """Whether it is another peak than any of those."""
-    return all(np.abs(match.offset - other.offset).max() > 1 for other in known)
+def _is_new(offset: Floats, known: Sequence[Match]) -> bool:
+    return all(max(map(abs, (offset - other.offset).tolist())) > 1 for other in known)
 
 
 def search(
@@ -50,30 +51,30 @@ def search(
     most: int = MOST_PEAKS,
 ) -> list[Peak]:
     """Peaks to about a pixel. A wide range is searched on smaller images first."""
-    first, second = scan.shapes[list(pair)]
-    low, high = np.maximum(low, THINNEST - second), np.minimum(high, first - THINNEST)
-    if (low > high).any():
+    first, second = (scan.tiles[tile].shape for tile in pair)
+    lows = [max(each, THINNEST - n) for each, n in zip(low.tolist(), second, strict=True)]
+    highs = [min(each, n - THINNEST) for each, n in zip(high.tolist(), first, strict=True)]
+    spans = [b - a for a, b in zip(lows, highs, strict=True)]
+    if min(spans) < 0:
         return []
-    boxes = scan.boxes(pair, low.tolist(), high.tolist())
+    boxes, axes = scan.boxes(pair, lows, highs), range(len(spans))
     extents = [min(a.stop - a.start, b.stop - b.start) for a, b in zip(*boxes, strict=True)]
-    halvings = _halvings(extents, (high - low).tolist(), effort)
-    steps = np.prod(halvings, 0)
-    origin = np.array([a.start - b.start for a, b in zip(*boxes, strict=True)])
-    start, end = np.floor((low - origin) / steps), np.ceil((high - origin) / steps)
-    order = np.argsort(extents, kind="stable")
-    a, b = _sides(scan, pair, boxes, halvings, order.tolist())
-    surface = _correlate(a, b, start[order].tolist(), (end - start + 1)[order].tolist())
-    heights, counts = surface.transpose(0, *(1 + order.argsort()))
+    halvings = _halvings(extents, spans, effort)
+    steps = [math.prod(each) for each in zip(*halvings, strict=True)]
+    origin = [a.start - b.start for a, b in zip(*boxes, strict=True)]
+    start = [math.floor((lows[a] - origin[a]) / steps[a]) for a in axes]
+    counts = [math.ceil((highs[a] - origin[a]) / steps[a]) - start[a] + 1 for a in axes]
+    order = sorted(axes, key=extents.__getitem__)
+    sides = _sides(scan, pair, boxes, halvings, order)
+    surface = _correlate(*sides, [start[a] for a in order], [counts[a] for a in order])
+    heights, samples = filters.volumes(surface.transpose(0, *(1 + order.index(a) for a in axes)))
     # Samples of a halved image are nearly independent.
-    odds = _odds(heights, counts * min(steps.prod(), 2 ** len(steps)) / GRAIN[len(steps)])
-    peaks = []
-    for place, value in _summits(odds, most):
-        offset = origin + (start + place) * steps
-        if steps.max() > 2 and (high - low > 2 * steps).any():
-            closer = search(scan, pair, offset - steps, offset + steps, most=1)
-            peaks += closer
-        else:
-            peaks.append(Peak(offset, value))
+    grain = GRAIN[len(steps)] / min(math.prod(steps), 2 ** len(steps))
+    coarse, peaks = max(steps) > 2 and any(spans[a] > 2 * steps[a] for a in axes), []
+    for odds, place in sorted(kernels.summits(heights, samples, grain), key=lambda x: -x[0])[:most]:
+        offset = np.array([origin[a] + (start[a] + place[a - len(steps)]) * steps[a] for a in axes])
+        closer = search(scan, pair, offset - steps, offset + steps, most=1) if coarse else None
+        peaks += [Peak(offset, odds)] if closer is None else closer
     return peaks
 
 
@@ -93,8 +94,9 @@ def _sides(
     boxes: Sequence[tuple[slice, ...]],
     halvings: list[list[int]],
     order: list[int],
-) -> list[Pixels]:
-    return [_detail(scan.grey(*each), halvings, order) for each in zip(pair, boxes, strict=True)]
+) -> tuple[Pixels, Pixels]:
+    a, b = (_detail(scan.grey(*each), halvings, order) for each in zip(pair, boxes, strict=True))
+    return a, b
 
 
 def _halvings(extents: list[int], spans: list[float], effort: int) -> list[list[int]]:
@@ -118,8 +120,8 @@ def _gaussian(sigma: float) -> Pixels:
 
 def _detail(pixels: Pixels, halvings: list[list[int]], order: list[int]) -> Pixels:
     """A band-pass, with the axes in a new order so that the kernels get long rows."""
-    pixels = np.array(pixels.transpose(order), order="C")
-    pixels -= pixels.flat[0]  # so that a constant leaves exactly nothing
+    # Less one of its values, a constant leaves exactly nothing.
+    pixels = np.subtract(pixels.transpose(order), pixels.flat[0], order="C")
     for steps in halvings:
         taps = [filters.BINOMIAL] * pixels.ndim
         pixels = filters.correlate(pixels, taps, steps=[steps[axis] for axis in order])
@@ -127,64 +129,41 @@ def _detail(pixels: Pixels, halvings: list[list[int]], order: list[int]) -> Pixe
     return pixels
 
 
-def _correlate(a: Pixels, b: Pixels, start: list[float], counts: list[float]) -> Floats:
+def _correlate(a: Pixels, b: Pixels, start: list[int], counts: list[int]) -> Floats:
     """(2, *counts): the correlation with b's first pixel at each place in a, and its samples."""
-    out = np.empty((2, *map(int, counts)))
-    z, y, x = (0, *map(int, start))[-3:]
+    out = np.empty((2, *counts))
+    z, y, x = (0, *start)[-3:]
     kernels.correlate_shifts(filters.volume(a), filters.volume(b), z, y, x, filters.volumes(out))
     return out
 
 
-def _odds(height: Floats, count: Floats) -> Floats:
-    """Noise sets how high a peak must be. Past that only height counts, as scenes repeat."""
-    height = np.clip(height, 0, 0.995)
-    clear = np.minimum(height * np.sqrt(count) / 12, 1)
-    odds: Floats = clear * (8 + 8 * np.arctanh(height)) - 5
-    return odds
-
-
-def _summits(odds: Floats, most: int) -> list[tuple[Floats, float]]:
-    """The local maxima that come near the highest, with their places between the samples."""
-    highest, summits = odds.max(), []
-    places = np.argwhere(odds > max(0, 0.7 * highest - 1))
-    for place in places[np.argsort(-odds[tuple(places.T)], kind="stable")[:200]].tolist():
-        value = odds[tuple(place)]
-        if odds[tuple(slice(max(i - 1, 0), i + 2) for i in place)].max() > value:
-            continue
-        exact = np.array(place, float)
-        for axis, i in enumerate(place):
-            line = odds[(*place[:axis], slice(i - 1, i + 2), *place[axis + 1 :])].tolist()
-            if len(line) == 3 and line[0] + line[2] < 2 * value:
-                exact[axis] += (line[2] - line[0]) / (4 * value - 2 * line[0] - 2 * line[2])
-        summits.append((exact, float(value)))
-        if len(summits) == most:
-            break
-    return summits
-
-
 def _refined(scan: Scan, pair: Sequence[int], near: Floats) -> Match | None:
     """The summit of a polynomial through the correlations at whole shifts."""
-    ndim, whole = len(near), np.rint(near)
+    ndim, whole, radius = len(near), np.rint(near), RADIUS[len(near)]
     for _ in range(3):
         boxes, extents = scan.overlap(pair, whole)
         if min(extents) < THINNEST:
             return None
-        order, radius = np.argsort(extents, kind="stable"), RADIUS[ndim]
-        a, b = _sides(scan, pair, boxes, [[1] * ndim], order.tolist())
+        order = sorted(range(ndim), key=extents.__getitem__)
+        a, b = _sides(scan, pair, boxes, [[1] * ndim], order)
         # Each tile's middle against the other tile: noise biases the two in opposite ways.
-        inner, start, size = (slice(radius, -radius),) * ndim, [0.0] * ndim, [2.0 * radius + 1]
-        forth = _correlate(a, np.ascontiguousarray(b[inner]), start, size * ndim)
-        back = _correlate(b, np.ascontiguousarray(a[inner]), start, size * ndim)
-        surface = ((forth[0] + np.flip(back[0])) / 2).transpose(order.argsort())
-        shift = np.array(np.unravel_index(surface.argmax(), surface.shape)) - radius
-        if not shift.any() or surface.max() <= 1.01 * surface[(radius,) * ndim]:
+        inner, shifts = (slice(radius, -radius),) * ndim, ([0] * ndim, [2 * radius + 1] * ndim)
+        forth, back = (
+            _correlate(a, b[inner].copy(), *shifts),
+            _correlate(b, a[inner].copy(), *shifts),
+        )
+        surface = (forth[0] + back[0][(slice(None, None, -1),) * ndim]) / 2
+        surface = surface.transpose([order.index(axis) for axis in range(ndim)])
+        best = int(surface.argmax())
+        if surface.flat[best] <= max(1.01 * (middle := surface[(radius,) * ndim]), middle):
             break
-        whole += shift
+        whole += np.array(np.unravel_index(best, surface.shape)) - radius
     else:
         return None
-    place, height, curvature = _summit(surface)
-    count = forth[1].max() / GRAIN[ndim]
-    odds = float(_odds(np.array(height), count))
+    place, curvature = np.empty(ndim), np.empty((ndim, ndim))
+    height = kernels.summit(filters.volume(surface), _derivatives(radius), place, curvature)
+    count = forth[1].flat[0] / GRAIN[ndim]
+    odds = kernels.peak_odds(height, count)
     if odds <= 0:
         return None
     height = min(height, 0.9999)
@@ -200,20 +179,3 @@ def _derivatives(radius: int) -> Floats:
     basis = np.linalg.inv(np.vander(powers - radius, increasing=True)).T
     derive = np.diag(powers[1:], -1)
     return np.array([basis, basis @ derive, basis @ derive @ derive])
-
-
-def _summit(surface: Floats) -> tuple[Floats, float, Floats]:
-    """Newton's method from the centre: the place, the height, and minus the Hessian."""
-    ndim, basis = surface.ndim, _derivatives(len(surface) // 2)
-    place, units = np.zeros(ndim), np.eye(ndim, dtype=int)
-    twice = tuple(units[:, None] + units[:, :, None])
-    for _ in range(2):
-        table = surface  # ends with an axis for the order of the derivative along each axis
-        for x in place.tolist():
-            table = table.reshape(len(surface), -1).T @ (basis @ x ** np.arange(len(surface))).T
-        table = table.reshape((3,) * ndim)
-        curvature = -table[twice]
-        damping = 1e-3 * abs(curvature.trace()) + 1e-12
-        step = np.linalg.solve(curvature + damping * units, table[tuple(units)])
-        place = np.minimum(np.maximum(place + step, -1), 1)
-    return place, float(table.flat[0]), curvature

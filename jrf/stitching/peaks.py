@@ -1,7 +1,5 @@
 """The correlation peaks of every seam, over a range that grows with the stage's errors."""
 
-from weakref import WeakKeyDictionary
-
 import numpy as np
 
 from jrf.arrays import Floats
@@ -11,14 +9,13 @@ from jrf.stitching.stage import Stage
 from jrf.threads import Workers
 
 FAIR = 5.0  # log odds
-_measured: WeakKeyDictionary[Scan, Matches] = WeakKeyDictionary()
 
 
 def peaks(scan: Scan, workers: Workers) -> Matches:
     """They are measured once for a scan, since the verdicts need them whatever the placement."""
-    if scan not in _measured:
-        _measured[scan] = _measure(scan, workers)
-    return _measured[scan]
+    if not scan.measured:
+        scan.measured.extend(_measure(scan, workers))
+    return scan.measured
 
 
 def _measure(scan: Scan, workers: Workers) -> Matches:
@@ -27,9 +24,11 @@ def _measure(scan: Scan, workers: Workers) -> Matches:
 
     def look(seams: list[int], positions: Floats, reach: Floats) -> None:
         centres = scan.offsets(positions)
-        more = workers.map(lambda s: correlation.matches(scan, pairs[s], centres[s], reach), seams)
-        for seam, new in zip(seams, more, strict=True):
-            found[seam] += [match for match in new if correlation.is_new(match, found[seam])]
+
+        def add(seam: int) -> None:
+            found[seam] += correlation.matches(scan, pairs[seam], centres[seam], reach, found[seam])
+
+        workers.map(add, seams)
 
     every, reach = list(range(len(pairs))), scan.reach.astype(float)
     look(every, scan.stage, reach)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -44,6 +44,7 @@ class Scan:
     tiles: Sequence[Image]
     stage: Floats
     channel: int | None = None
+    measured: list[Sequence[Match]] = field(default_factory=list, init=False, repr=False)  # peaks
 
     @classmethod
     def unplaced(cls, tiles: Sequence[Image], channel: int | None) -> "Scan":
@@ -91,7 +92,7 @@ class Scan:
     ) -> tuple[Box, Box]:
         """The part of each of two tiles that can overlap at an offset from `low` to `high`."""
         first, second = [], []
-        for a, b, lo, hi in zip(*self.shapes[list(pair)].tolist(), low, high, strict=True):
+        for a, b, lo, hi in zip(*(self.tiles[t].shape for t in pair), low, high, strict=True):
             lo, hi = math.floor(lo), math.ceil(hi)
             first.append(slice(max(0, lo), max(0, lo, min(a, hi + b))))
             second.append(slice(max(0, -hi), max(0, -hi, min(b, a - lo))))
@@ -107,8 +108,8 @@ class Scan:
         """A part of a tile, with what is missing filled in smoothly. Do not write to it."""
         part = self.tiles[index].cropped(box)
         pixels = part.grey(self.channel, offset=part.pedestal(self.channel))
-        if part.dtype.kind == "f" or part.usable is not None:
-            pixels = np.array(pixels, order="C")
+        if (part.dtype.kind == "f" or part.usable is not None) and not filters.is_complete(pixels):
+            pixels = pixels.copy()
             filters.inpaint(pixels)
         return pixels
 

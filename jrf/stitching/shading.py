@@ -4,6 +4,7 @@ A tile is ``dark + gain * flat * (scene - dark)``. Log flat is a polynomial in t
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -38,18 +39,13 @@ class Shading:
     def corrected(self, pixels: Pixels, tile: int, shape: Shape, box: tuple[slice, ...]) -> Pixels:
         """A part of a tile as an even camera would have seen it."""
         if self.coefficients.any():
-            y, x = (_powers(np.arange(n)[s], n) for n, s in zip(shape[-2:], box[-2:], strict=True))
-            table = np.zeros((DEGREE + 1, DEGREE + 1))
-            table[tuple(POWERS.T)] = self.coefficients
-            rows = np.einsum("yi,ij->yj", y, -table).astype(np.float32)
-            factor = np.exp(np.einsum("yj,jx->yx", rows, np.ascontiguousarray(x.T, np.float32)))
+            factor = _evening(self.coefficients.tobytes(), shape[-2:])[box[-2:]]
         else:
             factor = np.ones((1, 1), np.float32)
         if self.flat is not None:
             factor = factor / self.flat[box[-self.flat.ndim :]]
-        factor /= np.float32(self.gains[tile])
         even: Pixels = pixels - np.float32(self.dark)
-        even *= factor
+        even *= factor / np.float32(self.gains[tile])
         even += np.float32(self.dark)
         return even
 
@@ -106,6 +102,17 @@ def _settle_ramps(scan: Scan, logs: Floats, coefficients: Floats) -> None:
             coefficients[1 - axis] -= tilt
 
 
+@lru_cache(4)
+def _evening(coefficients: bytes, shape: Shape) -> Pixels:
+    """One over the polynomial's flat field, which all tiles of a shape share."""
+    y, x = (_powers(np.arange(length), length) for length in shape)
+    table = np.zeros((DEGREE + 1, DEGREE + 1))
+    table[tuple(POWERS.T)] = np.frombuffer(coefficients)
+    rows = np.einsum("yi,ij->yj", y, -table).astype(np.float32)
+    evening: Pixels = np.exp(np.einsum("yj,jx->yx", rows, np.ascontiguousarray(x.T, np.float32)))
+    return evening
+
+
 def _powers(indices: Floats | Indices, length: int) -> Floats:
     return np.vander((2 * indices + 1) / length - 1, DEGREE + 1, increasing=True)
 
@@ -139,9 +146,7 @@ def _fit(tiles: Indices, means: Floats, basis: Floats, spreads: Floats) -> Float
 
     count = len(spreads) - len(POWERS) - 1
     values: Floats = np.zeros(len(spreads))
-    shared = np.broadcast_to(np.arange(count, len(spreads)), (len(tiles), len(POWERS) + 1))
-    columns = np.column_stack([tiles, shared])
-    starts = np.arange(len(tiles) + 1) * columns.shape[1]
+    columns, starts = tiles.ravel(), np.arange(0, tiles.size + 1, 2)
     darkest = max(0.0, float(np.quantile(means, 0.01)))
     for _ in range(8):
         gap = values[tiles[:, 0]] - values[tiles[:, 1]] + basis @ values[count:-1]
@@ -150,11 +155,14 @@ def _fit(tiles: Indices, means: Floats, basis: Floats, spreads: Floats) -> Float
         misses, slope = first - second, -(first + second) / 2
         noise = 1.5 * np.median(np.abs(misses)) + 1e-4
         weights = 1 / np.sqrt(4 * noise**2 + misses**2)
-        slopes = np.column_stack([slope, -slope, slope[:, None] * basis, scale - 1 / scale])
-        entries = (slopes * weights[:, None]).ravel()
-        design = sparse.csr_array((entries, columns.ravel(), starts), (len(tiles), len(values)))
-        normal = design.T @ design + sparse.diags_array(spreads**-2)
-        force = design.T @ (weights * misses) + values / spreads**2
+        # The gains' part of the design is sparse, and the rest is dense.
+        entries = np.outer(slope * weights, [1, -1]).ravel()
+        own = sparse.csr_array((entries, columns, starts), (len(tiles), count)).T
+        shared = np.column_stack([slope[:, None] * basis, scale - 1 / scale]) * weights[:, None]
+        mixed = own @ shared
+        normal = sparse.block_array([[own @ own.T, mixed], [mixed.T, shared.T @ shared]])
+        normal += sparse.diags_array(spreads**-2)
+        force = np.append(own @ (weights * misses), weights * misses @ shared) + values / spreads**2
         values -= spsolve(normal.tocsc(), force, permc_spec="MMD_AT_PLUS_A")
         if spreads[0] > HELD:
             spreads[:count] = max(GAIN_SPREADS[0], 1.5 * values[:count].std())
