@@ -20,7 +20,8 @@ ORDERS = ("rows", "columns", "snake-rows", "snake-columns")
 CORNERS = ("top-left", "top-right", "bottom-left", "bottom-right")
 NAMED = r"(?<![a-z])(?:{})[_ -]?(\d+)"
 ROW, COLUMN = NAMED.format("row|r|y"), NAMED.format("column|col|c|x")
-SAMPLES = (2, 6, 24)  # seams to look at: first a few, then more if those leave a doubt
+# Seams to look at, and how widely: first a few, then more if those leave a doubt.
+SAMPLES = ((2, 1), (6, 1), (24, 2))
 LARGEST_OVERLAP = 0.7
 NO_OVERLAP = "The tiles do not overlap, or share no detail."
 
@@ -161,19 +162,19 @@ def oriented(scan: Scan, workers: Workers) -> Scan:
     offsets, signs = scan.offsets(scan.stage), np.ones(scan.stage.shape[1])
     along = np.abs(offsets / scan.shapes.max(0)).argmax(1)
 
-    def odds(seams: Indices, signs: Floats) -> float:
+    def odds(seams: Indices, signs: Floats, reach: Indices) -> float:
         def best(seam: int) -> float:
             centre, pair = offsets[seam] * signs, scan.pairs[seam]
-            peaks = search(scan, pair, centre - 2 * scan.reach, centre + 2 * scan.reach, most=1)
+            peaks = search(scan, pair, centre - reach, centre + reach, most=1)
             return peaks[0].odds if peaks else 0.0
 
         return sum(workers.map(best, seams.tolist()))
 
     for axis in np.unique(along):
         flipped = np.where(np.arange(len(signs)) == axis, -signs, signs)
-        for count in SAMPLES:
+        for count, width in SAMPLES:
             seams = _spread(np.flatnonzero(along == axis), count)
-            given, other = odds(seams, signs), odds(seams, flipped)
+            given, other = (odds(seams, way, width * scan.reach) for way in (signs, flipped))
             if given > 1.3 * other + FAIR:
                 break
         else:

@@ -36,11 +36,11 @@ def adjust(
     signs, starts = np.tile([-1.0, 1.0], len(pairs) * k), np.arange(0, len(columns) + 1, 2)
     design = sparse.csr_array((signs, columns, starts), (len(pairs) * k, count * k))
     wanted = differences.ravel() - design @ prior.ravel()
-    pull, blocks = sparse.eye_array(count * k) / spread**2, np.arange(len(pairs) + 1)
-    weights = precisions
+    pull, blocks = sparse.eye_array(count * k, format="csr") / spread**2, np.arange(len(pairs) + 1)
+    weights, transposed = precisions, design.T.tocsr()
     for _ in range(3):
-        weighted = design.T @ sparse.bsr_array((weights, blocks[:-1], blocks)).tocsr()
-        change = spsolve((weighted @ design + pull).tocsc(), weighted @ wanted)
+        weighted = transposed @ sparse.bsr_array((weights, blocks[:-1], blocks)).tocsr()
+        change = spsolve(weighted @ design + pull, weighted @ wanted)
         misses = (wanted - design @ change).reshape(-1, k)
         surprise = np.einsum("si,sij,sj->s", misses, precisions, misses)
         # Lenses distort, so real seams all miss by more than their noise explains.
