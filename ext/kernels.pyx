@@ -1,4 +1,4 @@
-# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+# cython: language_level=3, wraparound=False, cdivision=True
 # cython: initializedcheck=False, auto_pickle=False
 """Every compiled loop of jrf. This one source is built once for each vector level.
 

@@ -18,6 +18,7 @@ kernel_args = cc.get_supported_arguments(
   '--param=vect-max-version-for-alias-checks=40',
 )
 
+checks = 'boundscheck=' + get_option('boundscheck').to_string('True', 'False')
 levels = {
   'baseline': [],
   'avx2': ['-march=x86-64-v3'],
@@ -28,7 +29,7 @@ foreach level, flags : levels
     py.extension_module(
       level,
       'kernels.pyx',
-      cython_args: ['--module-name', 'jrf._ext.' + level],
+      cython_args: ['--module-name', 'jrf._ext.' + level, '-X', checks],
       c_args: kernel_args + flags,
       dependencies: cc.find_library('m', required: false),
       subdir: 'jrf/_ext',

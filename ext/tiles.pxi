@@ -4,6 +4,7 @@
 
 cdef enum:
     WIDEST_TAPS = 15
+    ROWS_AHEAD = 5
 
 cdef float[3] _BINOMIAL3 = [0.25, 0.5, 0.25]
 cdef float[5] _BINOMIAL5 = [0.0625, 0.25, 0.375, 0.25, 0.0625]
@@ -22,6 +23,13 @@ cdef void _five_taps(
                 outer * (x[i] + x[i + 4 * step]) + inner * (x[i + step] + x[i + 3 * step])
             ) + centre * x[i + 2 * step]
         start, stop = lead, n
+
+
+cdef inline void _prefetch_run(const float *start, Py_ssize_t n) noexcept nogil:
+    """A tile's rows are too short for the processor to foresee."""
+    cdef Py_ssize_t i
+    for i in range(n // LANES + 1):
+        __builtin_prefetch(start + i * LANES)
 
 
 @cython.final
@@ -96,6 +104,8 @@ cdef class _Tiles:
             for y in range(self.start[1] - self.halo[1], self.stop[1] + self.halo[1]):
                 x = _mirror(z, self.shape[0]) * self.shape[1] + _mirror(y, self.shape[1])
                 source = image + x * width
+                if y + ROWS_AHEAD < min(self.stop[1] + self.halo[1], self.shape[1]):
+                    _prefetch_run(source + ROWS_AHEAD * width + low, high - low)
                 row = self.row(tile, z, y) - self.halo[2]
                 memcpy(row + (low - left), source + low, (high - low) * sizeof(float))
                 for x in range(left, low):
@@ -104,14 +114,14 @@ cdef class _Tiles:
                     row[x - left] = source[_mirror(x, width)]
 
     cdef void store(self, const float *tile, float *image) noexcept nogil:
-        cdef Py_ssize_t z, y
+        cdef Py_ssize_t z, y, n = self.stop[2] - self.start[2]
+        cdef float *out
         for z in range(self.start[0], self.stop[0]):
             for y in range(self.start[1], self.stop[1]):
-                memcpy(
-                    image + (z * self.shape[1] + y) * self.shape[2] + self.start[2],
-                    self.row(tile, z, y),
-                    (self.stop[2] - self.start[2]) * sizeof(float),
-                )
+                out = image + (z * self.shape[1] + y) * self.shape[2] + self.start[2]
+                if y + ROWS_AHEAD < self.stop[1]:
+                    _prefetch_run(out + ROWS_AHEAD * self.shape[2], n)
+                memcpy(out, self.row(tile, z, y), n * sizeof(float))
 
     cdef Py_ssize_t halved(self, Py_ssize_t z, Py_ssize_t y) noexcept nogil:
         """Where the even row (z, y) starts in an image that has every second pixel."""

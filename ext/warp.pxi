@@ -6,7 +6,6 @@ from libc.stdint cimport int8_t, int16_t, int64_t, uint8_t, uint16_t, uint32_t, 
 
 cdef enum:
     SPLINE_MARGIN = 2
-    ROWS_AHEAD = 5
 
 
 ctypedef fused pixel_t:  # what is read as it is stored

@@ -147,6 +147,7 @@ def sage_step(
     momentum: float,
     side: int,
     floor: float,
+    odd: bool,
     out: Pixels,
     part: int,
     parts: int,

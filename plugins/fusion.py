@@ -6,12 +6,13 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from jrf import Scene, Workers, bands, denoise, filters, kernels, targets
+from jrf import InputError, Scene, Workers, bands, denoise, filters, kernels, targets
 from jrf.arrays import Box, Floats, Pixels
 from jrf.hookspecs import ChunkFusion
 from jrf.impulses import Impulses
 
 IMPULSE_SAMPLE = 65_536
+MOMENTUM, VARIANCE_FLOOR = 0.75, 0.5
 LEAST_IMPULSE_RATE = 0.005  # below it, an image passes unchanged
 
 
@@ -69,9 +70,13 @@ class DefaultRule:
         For each source, the factor on its contrast when it competes with the others.
     """
 
-    iterations: int = 10
+    iterations: int = 12
     window: int | None = None
     weights: tuple[float, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.window not in (None, *range(3, 16, 2)):
+            raise InputError(f"window is {self.window!r}. Give an odd number from 3 to 15.")
 
     def weighted(self, weights: Sequence[float]) -> Self:
         return replace(self, weights=tuple(weights))
@@ -137,10 +142,10 @@ class DefaultRule:
         weights = _weights(self.weights, sources)
         side = self.window or (5 if fused.ndim == 2 else 3)
         spare: list[Pixels] = []
-        for _ in range(self.iterations):
+        for count in range(self.iterations):
             out = spare.pop() if spare else np.empty_like(fused)
             images = filters.volumes(sources), filters.volume(fused), filters.volume(previous)
-            settings = weights**4, 0.7, side, 0.5  # gains, momentum, side and variance floor
+            settings = weights**4, MOMENTUM, side, VARIANCE_FLOOR, count % 2 == 1
             workers.share(
                 kernels.sage_step, *images, *settings, filters.volume(out), size=sources.size
             )

@@ -91,9 +91,10 @@ def test_a_colour_source_keeps_its_colours(scene):
 
 
 @pytest.mark.parametrize("shape", [(1, 150, 210), (30, 28, 70)])
-def test_a_window_step_matches_its_formula(rng, shape):
+@pytest.mark.parametrize(("side", "odd"), [(5, 0), (5, 1), (3, 1), (7, 0)])
+def test_a_window_step_matches_its_formula(rng, shape, side, odd):
     def box(x):
-        return ndimage.uniform_filter(x, 5, mode="mirror", axes=(-3, -2, -1))
+        return ndimage.uniform_filter(x, side, mode="mirror", axes=(-3, -2, -1))
 
     sources, fused = rng.uniform(0, 255, (2, *shape)), rng.uniform(0, 255, shape)
     covariance = box(sources * fused) - box(sources) * box(fused)
@@ -101,9 +102,13 @@ def test_a_window_step_matches_its_formula(rng, shape):
     rest = variance + box(fused**2) - box(fused) ** 2 - 2 * signs * covariance
     beta = ((variance + 0.5) / (rest + 0.5)) ** 2
     beta *= signs / beta.sum(0)
-    expected = (box(beta) * sources).sum(0) + box(box(fused) - (beta * box(sources)).sum(0))
+    alpha, used = (
+        box(fused) - (beta * box(sources)).sum(0),
+        1.0 * (sum(np.indices(shape)[:2]) % 2 == odd),
+    )
+    expected = ((box(used * beta) * sources).sum(0) + box(used * alpha)) / box(used)
     sources, fused, found = sources.astype("f4"), fused.astype("f4"), np.empty(shape, "f4")
-    kernels.sage_step(sources, fused, fused, np.ones(2, "f4"), 0, 5, 0.5, found, 0, 1)
+    kernels.sage_step(sources, fused, fused, np.ones(2, "f4"), 0, side, 0.5, odd, found, 0, 1)
     assert np.abs(found - expected.clip(0, 255)).mean() < 0.01
 
 
