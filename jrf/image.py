@@ -20,6 +20,8 @@ LONGEST_AXIS = 2**24  # the kernels' coordinates are float32
 MOST_PIXELS = 2**30  # and their offsets int32
 MOST_LAZY_PIXELS = 2**40
 FEWEST_AT_ONCE = 2**18
+LARGEST_VALUE = 1e25
+LARGEST_SPACING, FARTHEST = 1e20, 1e11  # of an affine; the second is in pixels
 ALL_MISSING = "All of its pixels are missing. Check its values, its mask and its alpha."
 LUMINANCE = (0.299, 0.587, 0.114)
 
@@ -125,6 +127,8 @@ class Image:
         usable = _unmasked(pixels, channel_axis, usable)
         matrix = np.eye(len(shape) + 1) if affine is None else checked_affine(affine, len(shape))
         nodata = None if nodata is None else float(nodata)
+        if not all(isinstance(each, str | None) for each in (space, name)):
+            raise InputError(f"The space is {space!r} and the name {name!r}. Give texts.")
         values = (array, matrix, channel_axis, rgb, usable, nodata, space, header, name, path)
         for key, value in zip(self.__dataclass_fields__, values, strict=True):
             object.__setattr__(self, key, value)
@@ -274,13 +278,35 @@ class Image:
         """An `offset` for `grey` that keeps the detail of values too large for float32."""
         if self.dtype.itemsize < 4 or self.dtype.char == "f":
             return 0.0
-        plane = self.channels[channel or 0]
-        sample = plane[tuple(slice(None, None, n // 32 + 1) for n in plane.shape)].astype(float)
-        sample = sample[np.isfinite(sample)]
+        sample = self._sample(channel or 0)
         if not sample.size:
             return 0.0
         middle = float(np.median(sample))
         return middle if abs(middle) > 16 * np.ptp(sample) else 0.0
+
+    def check_magnitude(self, bound: float = LARGEST_VALUE) -> None:
+        """Refuse values that are mostly too large or too small to work on in single precision."""
+        if self.dtype.kind != "f":
+            return
+        middle = tuple(slice(n // 2, n // 2 + 32) for n in self.shape)
+        sizes = np.abs((self.cropped(middle) if self.is_lazy else self)._sample(0))
+        sizes = np.sort(sizes[sizes > 0])
+        if sizes.size and not (sizes[-1] >= 1 / bound and sizes[len(sizes) // 2] <= bound):
+            raise InputError(
+                f"Its values are about {sizes[len(sizes) // 2]:.1e}, past the limits of "
+                f"{1 / bound:.0e} and {bound:.0e}. Rescale them, or declare its no-data value."
+            )
+
+    def _sample(self, channel: int) -> Floats:
+        """Some of the values that are not missing."""
+        steps = tuple(
+            slice(None, None, n // (32 if self.ndim == 2 else 12) + 1) for n in self.shape
+        )
+        part = self.loaded().cropped(steps)
+        values, usable = part.channels[channel], part.usable
+        with np.errstate(over="ignore"):
+            sample = (values if usable is None else values[usable]).astype(float)
+        return np.asarray(sample[np.isfinite(sample)])
 
     def _laid_out(self, spatial: tuple[Any, ...], channels: Any) -> tuple[Any, ...]:
         axis = self.channel_axis
@@ -313,6 +339,15 @@ def checked_affine(affine: ArrayLike, ndim: int) -> Floats:
         raise InputError("The matrix must be finite, with a last row of zeros and then a one.")
     if np.linalg.cond(matrix[:-1, :-1]) > 1e8:
         raise InputError("The matrix is singular: it gives the pixels no area or volume.")
+    size = np.abs(matrix[:-1, :-1]).max()
+    if (
+        not 1 / LARGEST_SPACING <= size <= LARGEST_SPACING
+        or np.abs(matrix[:-1]).max() > FARTHEST * size
+    ):
+        raise InputError(
+            f"The matrix is past the limits: a pixel of {1 / LARGEST_SPACING:.0e} to "
+            f"{LARGEST_SPACING:.0e} units, within {FARTHEST:.0e} pixels of the origin."
+        )
     matrix[-1] = np.eye(ndim + 1)[-1]
     return matrix
 

@@ -34,11 +34,12 @@ def naming(subject: str) -> Iterator[None]:
 def as_image(given: ImageLike, subject: str, most: float = math.inf) -> Image:
     """It is lazy if it has more than `most` values, and otherwise in memory."""
     if isinstance(given, str | os.PathLike):
-        image = io.read_within(given, most)
-    else:
-        with naming(subject):
-            image = given if isinstance(given, Image) else Image(given)
-            image = image if image.pixels.size > most else image.loaded()
+        given = io.read_within(given, most)
+        subject = f"{subject} ({given.name})"
+    with naming(subject):
+        image = given if isinstance(given, Image) else Image(given)
+        image = image if image.pixels.size > most else image.loaded()
+        image.check_magnitude()
     return image.deferred() if image.pixels.size > most else image
 
 

@@ -83,6 +83,10 @@ class Route:
                 f"{moving.name or 'The image'} has the shape {moving.shape}, but the source was "
                 f"registered with {self.source.shape}. Check which image is the source."
             )
+        if min(moving.shape) < 2:
+            raise InputError(
+                f"The shape {moving.shape} needs 2 pixels along each axis to be moved."
+            )
         with Workers(threads) as workers:
             return route.move(moving, interpolation, workers, budget, budget.pixels)
 

@@ -3,21 +3,22 @@
 import json
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
-from jrf import hookspecs, io, registry
+from jrf import geometry, hookspecs, io, registry
 from jrf.errors import InputError
 from jrf.formation import Formation
-from jrf.image import Grid, Image, checked_affine
+from jrf.image import Grid, Image, check_shape, checked_affine
 from jrf.mixture import Mixture
 from jrf.model import Model
 from jrf.presets import Method
-from jrf.registration.verdict import Verdict
+from jrf.registration.verdict import Status, Verdict
 from jrf.result import Result, Settings
 
 FORMAT = 1
@@ -31,14 +32,21 @@ def load(path: str | os.PathLike[str]) -> Result:
     That file alone is enough for `map_points` and `apply`. Loading runs none of its content.
     """
     file = Path(path) / RECORD if Path(path).is_dir() else Path(path)
-    try:
+    with _reading(file):
         record = json.loads(file.read_bytes())
         if record["format"] != FORMAT:
             raise InputError(f"It has format {record['format']!r}, which needs a newer jrf.")
-        return _result(record, file.parent)
+        return _result(record, file)
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            yield
     except (OSError, ValueError) as error:
         raise InputError(f"{file} cannot be loaded. {error}") from error
-    except (LookupError, TypeError, ArithmeticError, RecursionError) as error:
+    except (LookupError, TypeError, ArithmeticError, AttributeError, RecursionError) as error:
         raise InputError(f"{file} is damaged, or is not a jrf result ({error!r}).") from error
 
 
@@ -93,7 +101,7 @@ def record_of(result: Result, layouts: Sequence[dict[str, Any] | None]) -> dict[
     }
 
 
-def _result(record: dict[str, Any], folder: Path) -> Result:
+def _result(record: dict[str, Any], path: Path) -> Result:
     settings = Settings(**{**record["settings"], "method": Method(**record["settings"]["method"])})
     transforms = registry.get(hookspecs.jrf_transform_models, str(settings.transform))
     entries, fitted = record["images"], record["model"]
@@ -111,6 +119,9 @@ def _result(record: dict[str, Any], folder: Path) -> Result:
 
     noise = _mixture(fitted["noise"], settings)
 
+    folder = path.parent
+
+    @_reading(path)
     def stored(index: int | None) -> Image:
         layout = record["fused"] if index is None else entries[index]["aligned"]
         if layout is None:
@@ -145,6 +156,12 @@ def _result(record: dict[str, Any], folder: Path) -> Result:
         settings=settings,
         stored=stored,
     )
+    for grid, transform, verdict in zip(grids, result.from_frame, verdicts, strict=True):
+        check_shape(grid.shape, min(grid.shape) > 1, held=False)
+        checked_affine(geometry.linearise(transform, (2,) * len(grids[0].shape)), len(grid.shape))
+        texts = grid.name or "", grid.space or "", verdict.reason
+        if verdict.status not in get_args(Status) or not all(isinstance(x, str) for x in texts):
+            raise TypeError("a verdict, a name or a space")
     return result
 
 

@@ -13,6 +13,7 @@ from jrf import registry
 from jrf.experiments import displace, landscape
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
+settings.register_profile("long", max_examples=500, deadline=None, database=None)
 settings.load_profile("seeded")
 
 

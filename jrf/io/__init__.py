@@ -78,6 +78,8 @@ def write(image: Image, path: str | os.PathLike[str]) -> None:
 
 def encode(image: Image, file: Path) -> None:
     suffix = suffix_of(file.name)
+    if image.dtype.itemsize > 8:
+        raise InputError(f"No file holds {image.dtype} pixels. Convert them to float64.")
     if suffix_for(image, suffix) != suffix:
         choices = ", ".join(each for each in SUFFIXES if suffix_for(image, each) == each)
         raise InputError(f"{file.name} cannot hold {image!r}. Its name must end in {choices}.")

@@ -80,7 +80,7 @@ def write(image: Image, file: Path) -> None:
     if is_map(image):
         options |= {
             "transform": _transform(image.affine),
-            "crs": None if image.space == NO_CRS else image.space,
+            "crs": None if image.space == NO_CRS else _crs(image.space),
         }
     nodata = np.nan if image.nodata is None and kind.kind == "f" else image.nodata
     sizes = dict(zip(("count", "height", "width"), (image.n_channels, *image.shape), strict=True))
@@ -155,6 +155,13 @@ def copy_with_affine(source: Path, affine: Floats, file: Path) -> None:
     shutil.copyfile(source, file)
     with _open(file, "r+", IGNORE_COG_LAYOUT_BREAK="YES") as out:
         out.transform = _transform(affine)
+
+
+def _crs(space: str | None) -> Any:
+    try:
+        return rasterio.CRS.from_user_input(space)
+    except ValueError as error:
+        raise InputError(f"The space {space!r} is no coordinate system. {error}") from error
 
 
 def _transform(affine: Floats) -> Any:

@@ -20,6 +20,7 @@ from jrf.lazy import TILE
 
 LAZY = True
 GREATEST_COMPRESSION = 50_000  # a header that claims more pixels than this allows is damaged
+OME_TYPES = {"bool": "u1", "float16": "f4", "int64": "i4", "uint64": "u4"}  # for those it lacks
 GEO_TAGS = (33922, 34264)
 GDAL_NODATA = 42113
 
@@ -165,6 +166,8 @@ def _laid_out(image: Image) -> tuple[Array, str]:
 
 def _store(pixels: Array, axes: str, image: Image, file: Path) -> None:
     options, directories = _options(pixels, axes, image, ome=".ome." in file.name.lower())
+    if "ome" in options:
+        pixels = _for_ome(pixels)
     tifffile.imwrite(file, pixels, **options)
     if directories:
         tiff_metadata.append_directories(file, directories)
@@ -172,7 +175,7 @@ def _store(pixels: Array, axes: str, image: Image, file: Path) -> None:
 
 def _store_by_chunk(image: Image, file: Path) -> None:
     """An OME-TIFF with a pyramid, whose plain tiles are laid out first and then filled in."""
-    kind = {"bool": "u1", "float16": "f4"}.get(image.dtype.name, image.dtype.name)
+    kind = OME_TYPES.get(image.dtype.name, image.dtype.name)
     ome = image.header if image.header and image.header.format == "ome" else None
     before = (image.n_channels,) * (image.n_channels > 1 and not image.rgb)
     after = (image.n_channels,) * image.rgb
@@ -194,6 +197,7 @@ def _store_by_chunk(image: Image, file: Path) -> None:
             return np.moveaxis(pixels, -1, 0) if after else pixels if before else pixels[None]
 
         def write(box: Box, channels: Array) -> None:
+            channels = _for_ome(channels)
             stored.write(index(box), np.moveaxis(channels, 0, -1) if after else channels)
 
         return read, write
@@ -201,6 +205,13 @@ def _store_by_chunk(image: Image, file: Path) -> None:
     with tifffile.TiffFile(file) as tiff:
         stored = [segments.Segments(file, each) for each in tiff.series[0].levels]
     levels.write_levels(image, list(map(level, stored)))
+
+
+def _for_ome(pixels: Array) -> Array:
+    converted = pixels.astype(OME_TYPES.get(pixels.dtype.name, pixels.dtype), copy=False)
+    if converted.itemsize < pixels.itemsize and (converted != pixels).any():
+        raise InputError("OME-TIFF holds integers of up to 32 bits. Write Zarr, or convert them.")
+    return converted
 
 
 def _options(

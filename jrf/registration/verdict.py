@@ -9,6 +9,8 @@ import numpy as np
 from jrf import geometry
 from jrf.registration.align import Alignment
 
+Status = Literal["ok", "doubtful", "failed"]
+
 LARGEST_OK_ERROR = 1.0  # pixels
 
 NOTHING = (
@@ -40,7 +42,7 @@ class Verdict:
         Why, and what to try.
     """
 
-    status: Literal["ok", "doubtful", "failed"]
+    status: Status
     error: float
     reason: str
 

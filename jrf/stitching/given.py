@@ -25,6 +25,7 @@ from jrf.threads import Workers
 
 Positions = ArrayLike | str | os.PathLike[str]
 
+LARGEST_VALUE = 1e12  # correlation sums squares
 TILE_SHARE = 0.3  # of the memory; the mosaic and its mask need as much again
 
 
@@ -33,7 +34,11 @@ def as_tiles(given: Iterable[ImageLike], workers: Workers, budget: Budget) -> li
     items = inputs.as_list(given, "tiles")
 
     def read(index: int) -> Image:
-        return inputs.as_image(items[index], inputs.label(index, argument="tiles"), budget.pixels)
+        subject = inputs.label(index, argument="tiles")
+        tile = inputs.as_image(items[index], subject, budget.pixels)
+        with inputs.naming(subject):
+            tile.check_magnitude(LARGEST_VALUE)
+        return tile
 
     first = read(0)
     room = int(TILE_SHARE * budget.limit / (first.pixels.size * first.dtype.itemsize))
