@@ -13,7 +13,8 @@ import numpy as np
 
 import jrf
 from jrf.errors import InputError, without_warnings
-from jrf.image import Image, check_shape
+from jrf.image import Image
+from jrf.limits import check_shape
 from jrf.inputs import index_into, naming
 
 include "buffers.pxi"

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from jrf import filters, geometry, linear
 from jrf.arrays import Array, Floats, Pixels, Shape
 from jrf.geometry import MatrixMap, PointMap
-from jrf.resample import warp
+from jrf.resampling.resample import warp
 from jrf.threads import SERIAL
 
 __all__ = [

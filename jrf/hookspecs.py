@@ -17,7 +17,7 @@ from jrf.threads import Workers
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-    from jrf.scene import Scene
+    from jrf.fusion.scene import Scene
 
 hookspec = pluggy.HookspecMarker("jrf")
 hookimpl = pluggy.HookimplMarker("jrf")

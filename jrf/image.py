@@ -1,6 +1,5 @@
 """Pixels, with their geometry, channels and missing values."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
@@ -14,14 +13,10 @@ from jrf import lazy
 from jrf.arrays import Array, Box, Flags, Floats, Pixels, Shape
 from jrf.errors import InputError
 from jrf.lazy import LazyArray
+from jrf.limits import check_shape, checked_affine
 
 SHORTEST_AXIS = 8  # anything shorter may be channels
-LONGEST_AXIS = 2**24  # the kernels' coordinates are float32
-MOST_PIXELS = 2**30  # and their offsets int32
-MOST_LAZY_PIXELS = 2**40
 FEWEST_AT_ONCE = 2**18
-LARGEST_VALUE = 1e25
-LARGEST_SPACING, FARTHEST = 1e20, 1e11  # of an affine; the second is in pixels
 ALL_MISSING = "All of its pixels are missing. Check its values, its mask and its alpha."
 LUMINANCE = (0.299, 0.587, 0.114)
 
@@ -278,31 +273,23 @@ class Image:
         """An `offset` for `grey` that keeps the detail of values too large for float32."""
         if self.dtype.itemsize < 4 or self.dtype.char == "f":
             return 0.0
-        sample = self._sample(channel or 0)
+        sample = self.sample(channel or 0)
         if not sample.size:
             return 0.0
         middle = float(np.median(sample))
         return middle if abs(middle) > 16 * np.ptp(sample) else 0.0
 
-    def check_magnitude(self, bound: float = LARGEST_VALUE) -> None:
-        """Refuse values that are mostly too large or too small to work on in single precision."""
-        if self.dtype.kind != "f":
-            return
-        middle = tuple(slice(n // 2, n // 2 + 32) for n in self.shape)
-        sizes = np.abs((self.cropped(middle) if self.is_lazy else self)._sample(0))
-        sizes = np.sort(sizes[sizes > 0])
-        if sizes.size and not (sizes[-1] >= 1 / bound and sizes[len(sizes) // 2] <= bound):
-            raise InputError(
-                f"Its values are about {sizes[len(sizes) // 2]:.1e}, past the limits of "
-                f"{1 / bound:.0e} and {bound:.0e}. Rescale them, or declare its no-data value."
-            )
-
-    def _sample(self, channel: int) -> Floats:
-        """Some of the values that are not missing."""
-        steps = tuple(
-            slice(None, None, n // (32 if self.ndim == 2 else 12) + 1) for n in self.shape
+    def sample(self, channel: int = 0) -> Floats:
+        """Some of the values that are not missing. Those of a lazy image are from its middle."""
+        whole = (
+            self.cropped(tuple(slice(n // 2, n // 2 + 32) for n in self.shape))
+            if self.is_lazy
+            else self
         )
-        part = self.loaded().cropped(steps)
+        steps = tuple(
+            slice(None, None, n // (32 if self.ndim == 2 else 12) + 1) for n in whole.shape
+        )
+        part = whole.cropped(steps)
         values, usable = part.channels[channel], part.usable
         with np.errstate(over="ignore"):
             sample = (values if usable is None else values[usable]).astype(float)
@@ -311,45 +298,6 @@ class Image:
     def _laid_out(self, spatial: tuple[Any, ...], channels: Any) -> tuple[Any, ...]:
         axis = self.channel_axis
         return tuple(spatial) if axis is None else (*spatial[:axis], channels, *spatial[axis:])
-
-
-def check_shape(shape: Shape, size: int, *, held: bool = True) -> None:
-    """Refuse a spatial shape, with `size` values over all channels, that is past a limit.
-
-    An image that is not `held` in memory may have more pixels.
-    """
-    if len(shape) not in (2, 3) or size == 0:
-        raise InputError(
-            f"The spatial shape is {shape}, but 2 or 3 axes with pixels are needed. "
-            "If one axis holds channels, say which with jrf.Image(array, channel_axis=...)."
-        )
-    most = MOST_PIXELS if held else MOST_LAZY_PIXELS
-    if math.prod(map(int, shape)) > most or max(shape) > LONGEST_AXIS - 8:
-        raise InputError(
-            f"The shape {shape} is past the limit of 2^{most.bit_length() - 1} pixels, and 2^24 "
-            f"along an axis. Crop or reduce the image{', or use TIFF or Zarr' * held}."
-        )
-
-
-def checked_affine(affine: ArrayLike, ndim: int) -> Floats:
-    matrix = np.array(affine, float)
-    if matrix.shape != (ndim + 1, ndim + 1):
-        raise InputError(f"The matrix is {matrix.shape}; it must be {(ndim + 1, ndim + 1)}.")
-    if not np.isfinite(matrix).all() or not np.allclose(matrix[-1], np.eye(ndim + 1)[-1]):
-        raise InputError("The matrix must be finite, with a last row of zeros and then a one.")
-    if np.linalg.cond(matrix[:-1, :-1]) > 1e8:
-        raise InputError("The matrix is singular: it gives the pixels no area or volume.")
-    size = np.abs(matrix[:-1, :-1]).max()
-    if (
-        not 1 / LARGEST_SPACING <= size <= LARGEST_SPACING
-        or np.abs(matrix[:-1]).max() > FARTHEST * size
-    ):
-        raise InputError(
-            f"The matrix is past the limits: a pixel of {1 / LARGEST_SPACING:.0e} to "
-            f"{LARGEST_SPACING:.0e} units, within {FARTHEST:.0e} pixels of the origin."
-        )
-    matrix[-1] = np.eye(ndim + 1)[-1]
-    return matrix
 
 
 def _as_array(pixels: Any) -> Array | LazyArray:

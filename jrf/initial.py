@@ -9,8 +9,9 @@ from jrf import geometry
 from jrf.arrays import Floats
 from jrf.errors import InputError
 from jrf.hookspecs import TransformModel
-from jrf.image import Grid, Image, checked_affine
+from jrf.image import Grid, Image
 from jrf.inputs import label, naming, one_each
+from jrf.limits import checked_affine
 from jrf.linear import motions_of
 
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from jrf import io
 from jrf.errors import InputError
 from jrf.image import Image
+from jrf.limits import LARGEST_VALUE, check_magnitude
 from jrf.threads import Workers
 
 ImageLike = Image | ArrayLike | str | os.PathLike[str]
@@ -31,7 +32,9 @@ def naming(subject: str) -> Iterator[None]:
         raise InputError(f"{subject}: {error}") from error.__cause__
 
 
-def as_image(given: ImageLike, subject: str, most: float = math.inf) -> Image:
+def as_image(
+    given: ImageLike, subject: str, most: float = math.inf, bound: float = LARGEST_VALUE
+) -> Image:
     """It is lazy if it has more than `most` values, and otherwise in memory."""
     if isinstance(given, str | os.PathLike):
         given = io.read_within(given, most)
@@ -39,7 +42,8 @@ def as_image(given: ImageLike, subject: str, most: float = math.inf) -> Image:
     with naming(subject):
         image = given if isinstance(given, Image) else Image(given)
         image = image if image.pixels.size > most else image.loaded()
-        image.check_magnitude()
+        if image.dtype.kind == "f":
+            check_magnitude(image.sample(), bound)
     return image.deferred() if image.pixels.size > most else image
 
 

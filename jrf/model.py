@@ -8,11 +8,11 @@ import numpy as np
 
 from jrf.arrays import Array, Pixels
 from jrf.formation import Formation
+from jrf.fusion.sage import Sage
 from jrf.mixture import Mixture
 from jrf.presets import Method
 from jrf.registration.formation import JointFormation
 from jrf.registration.terms import JointIntensity, Term
-from jrf.sage import Sage
 from jrf.threads import Workers
 
 Fields = tuple[Pixels, Array]  # alpha and beta

@@ -10,22 +10,22 @@ import numpy as np
 from jrf import hookspecs, inputs, registry
 from jrf.arrays import Pixels
 from jrf.errors import warn_of_alignment
-from jrf.frames import Frame
-from jrf.fusion import Source, arranged, grey_levels
+from jrf.fusion.origins import likest
+from jrf.fusion.scene import fuse_any
+from jrf.fusion.sources import Source, arranged, grey_levels
 from jrf.hookspecs import Family, FusionRule, Metric, TransformModel
 from jrf.image import Image
 from jrf.initial import as_poses
 from jrf.inputs import ImageLike
 from jrf.lazy import Budget, Memory
 from jrf.model import Model
-from jrf.origins import likest
 from jrf.prepare import build_pyramids
 from jrf.presets import Method
 from jrf.registration.models import Models, model_of
 from jrf.registration.series import place_roughly, register_group
 from jrf.registration.verdict import judge
+from jrf.resampling.frames import Frame
 from jrf.result import Result, Settings
-from jrf.scene import fuse_any
 from jrf.threads import Progress, Workers
 
 METRICS = ("qabf", "mi", "nmi", "ag", "mssim")

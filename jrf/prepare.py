@@ -7,7 +7,7 @@ import numpy as np
 
 from jrf.arrays import Box, Floats, Pixels
 from jrf.errors import InputError
-from jrf.fusion import all_eight_bit, span_of
+from jrf.fusion.sources import all_eight_bit, span_of
 from jrf.image import Image
 from jrf.inputs import label, naming
 from jrf.overview import overview_of

@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from jrf import geometry, hookspecs, inputs, registry
 from jrf.arrays import Floats
 from jrf.errors import InputError
-from jrf.frames import Frame, grid_for
-from jrf.fusion import Source, arranged
+from jrf.fusion.scene import fuse_any
+from jrf.fusion.sources import Source, arranged
 from jrf.geometry import Chain, MatrixMap
 from jrf.hookspecs import Family, FusionRule, Transform, TransformModel
 from jrf.image import Grid, Image
@@ -25,9 +25,9 @@ from jrf.lazy import Budget, Memory
 from jrf.model import Continuation, Fields, Model
 from jrf.presets import Method
 from jrf.registration.verdict import Verdict
-from jrf.resample import Interpolation
-from jrf.route import Route
-from jrf.scene import fuse_any
+from jrf.resampling.frames import Frame, grid_for
+from jrf.resampling.resample import Interpolation
+from jrf.resampling.route import Route
 from jrf.threads import Workers
 
 
@@ -185,7 +185,7 @@ class Result:
             "zarr" for OME-Zarr, or "tiff" for pyramidal OME-TIFF or tiled GeoTIFF. By default each
             image keeps its own.
         """
-        from jrf import folder as output  # which reads results, and so imports this module
+        from jrf.output import folder as output  # which reads results, and so imports this module
 
         contents = output.Contents(fuse, stack, header_only, export, report, format)
         output.save(self, Path(folder), contents, overwrite=overwrite)

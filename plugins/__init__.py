@@ -5,7 +5,7 @@ from functools import partial
 
 import jrf
 from jrf.formation import Formation
-from jrf.sage import Sage
+from jrf.fusion.sage import Sage
 
 from .bspline import BSpline
 from .families import Gaussian, StudentT

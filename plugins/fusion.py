@@ -6,8 +6,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from jrf import InputError, Scene, Workers, bands, denoise, filters, kernels, targets
+from jrf import InputError, Scene, Workers, filters, kernels
 from jrf.arrays import Box, Floats, Pixels
+from jrf.fusion import bands, denoise, targets
 from jrf.hookspecs import ChunkFusion
 from jrf.impulses import Impulses
 

@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import interpolate, sparse
 
 import jrf
-from jrf import geometry, kernels, places
+from jrf import geometry, kernels
 from jrf.experiments import displace, distort, landscape, phantom
+from jrf.resampling import places
 from jrf.threads import SERIAL
 
 

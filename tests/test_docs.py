@@ -35,7 +35,13 @@ def test_the_python_runs(page, scene, trial, tmp_path, monkeypatch):
     for name, image in zip(("blue.tif", "green.tif", "thermal.png"), trial.images, strict=False):
         jrf.write(jrf.Image((255 * image.clip(0, 1)).astype(np.uint8)), name)
     tiles, stage, _ = cut_tiles(scene[0], (2, 2), 110, overlap=0.3, jitter=1)
-    known = {"jrf": jrf, "images": trial.images, "tiles": tiles, "stage": stage}
+    known = {
+        "__name__": "__main__",
+        "jrf": jrf,
+        "images": trial.images,
+        "tiles": tiles,
+        "stage": stage,
+    }
     known |= {"visible": scene[0], "thermal": scene[2]}
     before = set(known)
 

@@ -13,7 +13,7 @@ import jrf
 from jrf import hookspecs, registry
 from jrf.experiments import displace, landscape
 from jrf.formation import Formation, Patches
-from jrf.sage import Sage
+from jrf.fusion.sage import Sage
 from jrf.threads import SERIAL
 
 FAMILIES = ["student-t", "gaussian"]

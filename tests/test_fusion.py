@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 import jrf
-from jrf import denoise, kernels
+from jrf import kernels
 from jrf.experiments import landscape
+from jrf.fusion import denoise
 from jrf.threads import SERIAL
 
 shapes = st.tuples(st.integers(1, 90), st.integers(1, 250)) | st.tuples(*[st.integers(8, 60)] * 3)

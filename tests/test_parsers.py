@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jrf
-from jrf import io, tables
+from jrf import io
 from jrf.batches.groups import as_groups
 from jrf.experiments import distort, landscape
+from jrf.output.points import move_points
 from jrf.stitching import given as scans
 
 PIECES = [
@@ -59,7 +60,7 @@ def finite_positions(file):
 
 
 TEXTS = {
-    "points.csv": (b'id,x,y\n"a, b",1.5,2\nc,3,4\n', lambda file: tables.move_points(file, ROUTE)),
+    "points.csv": (b'id,x,y\n"a, b",1.5,2\nc,3,4\n', lambda file: move_points(file, ROUTE)),
     "positions.csv": (b"name;x;y;rotation\na.tif;0;0;0\nb.tif;5,5;1;0,1\n", finite_positions),
     "TileConfiguration.txt": (
         b"# c\ndim = 2\na.tif; ; (0.0, 0.0)\nb.tif; ; (5.5, 1)\n",

@@ -8,7 +8,7 @@ from scipy import ndimage
 import jrf
 from jrf.geometry import Chain, NewtonInverse, scaling
 from jrf.image import Grid
-from jrf.resample import resample
+from jrf.resampling.resample import resample
 from jrf.threads import SERIAL
 
 

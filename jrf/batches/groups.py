@@ -1,8 +1,6 @@
 """Which files make which group."""
 
-import csv
 import glob
-import io
 import os
 import re
 from collections import defaultdict
@@ -10,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import quote
 
+from jrf import tables
 from jrf.errors import InputError
 from jrf.io import counting_order
-from jrf.tables import DELIMITERS
 
 Groups = str | os.PathLike[str] | Mapping[str, Iterable[str | os.PathLike[str]]]
 
@@ -62,21 +60,11 @@ def _matching(pattern: str) -> dict[str, list[Path]]:
 
 def _listed(manifest: Path) -> dict[str, list[Path]]:
     """A column `group`, and either a column `file` or one column for each image."""
-    try:
-        text = manifest.read_text(encoding="utf-8-sig", errors="surrogateescape")
-    except OSError as error:
-        raise InputError(
-            f"Cannot read {manifest}: {error.strerror}. Name a CSV file, or a pattern with {GROUP}."
-        ) from error
-    for delimiter in DELIMITERS:
-        try:
-            rows = list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True))
-        except csv.Error as error:
-            raise InputError(f"{manifest} is not a CSV file: {error}") from error
-        for index, row in enumerate(rows[:50]):
-            names = [cell.strip().lower() for cell in row]
-            if "group" in names and len(names) > 1:
-                return _below(rows, index, names, manifest)
+    if not manifest.exists():
+        raise InputError(f"There is no {manifest}. Name a CSV file, or a pattern with {GROUP}.")
+    for rows, _, index, names in tables.headings(tables.read_text(manifest), manifest):
+        if "group" in names and len(names) > 1:
+            return _below(rows, index, names, manifest)
     raise InputError(
         f"{manifest} needs a heading with the columns group and file. Save it as CSV in UTF-8."
     )

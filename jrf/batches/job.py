@@ -8,9 +8,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from jrf import folder, pipeline, rig, storage
+from jrf import pipeline, rig
 from jrf.batches.groups import folder_for
 from jrf.errors import InputError, without_warnings
+from jrf.output import folder, storage, writing
 from jrf.result import Result
 
 Status = Literal["error", "failed", "doubtful", "ok"]
@@ -103,7 +104,7 @@ class Job:
                 "outcome": {**asdict(outcome), "error": repr(outcome.error)},
                 "made_from": made_from,
             }
-            folder.write_text(json.dumps(record, indent=1), draft / RECORD)
+            writing.write_text(json.dumps(record, indent=1), draft / RECORD)
             if self.folder.exists():
                 self.folder.rename(Path(scratch, "old"))
             draft.rename(self.folder)

@@ -6,31 +6,31 @@ import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jrf import folder, hookspecs, io, registry, storage, tables
+from jrf import hookspecs, io, registry
 from jrf import rig as rigs
 from jrf.batches import cluster
 from jrf.batches.groups import Groups, as_groups
 from jrf.batches.job import DRAFT, Job, Outcome
+from jrf.batches.summary import sum_up
 from jrf.errors import InputError
-from jrf.frames import Frame
 from jrf.lazy import Budget, Memory
+from jrf.output import folder, storage, writing
 from jrf.presets import Method
 from jrf.registration.models import model_of
-from jrf.report.batch import page as batch_page
+from jrf.resampling.frames import Frame
 from jrf.result import Result, Settings
 from jrf.threads import Progress, Workers
 
 if TYPE_CHECKING:
     from distributed import Client
 
-SUMMARY = "summary.csv"
 KILLED = "It killed every worker that tried it. It may need more memory than max_memory says."
 
 
@@ -108,8 +108,9 @@ def batch(
             outcomes[job.group] = outcome or Outcome.of_error(job.group, KILLED)
             if progress:
                 progress("Registering", done / len(waiting))
+    _sweep(home)
     ranked = sorted(filter(None, outcomes.values()), key=lambda outcome: outcome.rank)
-    _sum_up(ranked, home, linked=report)
+    sum_up(ranked, home, linked=report)
     return ranked
 
 
@@ -126,14 +127,19 @@ def _check(settings: Settings, rig: int) -> None:
 
 def _prepare(home: Path, jobs: Sequence[Job], *, overwrite: bool) -> None:
     groups = home / "groups"
-    folder.check(home, overwrite=overwrite or (groups / ".jrf-batch").exists())
+    writing.check(home, overwrite=overwrite or (groups / ".jrf-batch").exists())
     inside = groups.resolve()
     for file in (file for job in jobs for file in job.files):
         if file.resolve().is_relative_to(inside):
             raise InputError(f"{file} is an input, and lies in the output. Choose another place.")
     groups.mkdir(parents=True, exist_ok=True)
     (groups / ".jrf-batch").touch()
-    for draft in groups.glob(f"{DRAFT}*"):  # of a run that was killed
+    _sweep(home)
+
+
+def _sweep(home: Path) -> None:
+    """Remove what killed workers have left."""
+    for draft in (home / "groups").glob(f"{DRAFT}*"):
         shutil.rmtree(draft, ignore_errors=True)
 
 
@@ -159,7 +165,7 @@ def _rig(
     estimate = rigs.combine([result for job in chosen if (result := found[job.group])])
     record = storage.record_of(estimate, [None] * (len(estimate.grids) + 1))
     with io.staged([file]) as (draft,):
-        folder.write_text(json.dumps({**record, "made_from": stamp}, indent=1), draft)
+        writing.write_text(json.dumps({**record, "made_from": stamp}, indent=1), draft)
     return file
 
 
@@ -168,18 +174,3 @@ def _estimate(job: Job) -> Result | None:
         return replace(job.registered(), images=None)
     except InputError:  # the summary will say why
         return None
-
-
-def _sum_up(outcomes: Sequence[Outcome], home: Path, *, linked: bool) -> None:
-    rows = [
-        [
-            tables.as_text(x.group),
-            x.status,
-            f"{x.error:.3g}",
-            *map(tables.as_text, (x.image, x.reason)),
-        ]
-        for x in outcomes
-    ]
-    table = tables.written([["group", "status", "error", "image", "reason"], *rows], ",")
-    writers: folder.Writers = {SUMMARY: partial(folder.write_text, table)}
-    folder.write_all(home, writers, (), 1, lambda _: batch_page(outcomes, linked=linked), None)

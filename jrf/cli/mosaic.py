@@ -63,12 +63,13 @@ def mosaic(
       jrf mosaic tiles -o out --grid 3x4 --order snake-rows
       jrf mosaic cycle2 -o out2 --positions out/positions.csv --placement nominal
     """
-    from jrf import folder, io
+    from jrf import io
+    from jrf.output import writing
     from jrf.stitching.positions import read
 
     with terminal.working(quiet=quiet) as progress:
-        folder.check(output, overwrite=overwrite)
-        folder.check_format(format)
+        writing.check(output, overwrite=overwrite)
+        writing.check_format(format)
         counts = re.fullmatch(r"(\d{1,9})[x×,](\d{1,9})", (grid or "").lower())
         if grid is not None and not counts:
             raise InputError(f"--grid is {grid}. Give rows and columns, as in 3x4.")

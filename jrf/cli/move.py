@@ -78,10 +78,11 @@ def points(
     Example:
       jrf points out cells.csv -s thermal.png -o cells_moved.csv
     """
-    from jrf import io, tables
+    from jrf import io
+    from jrf.output.points import move_points
 
     with terminal.working(quiet=True):
-        moved = tables.move_points(table, _route([result, *(then or ())], source, target))
+        moved = move_points(table, _route([result, *(then or ())], source, target))
         if output is None:
             terminal.show_bytes(moved)
             return

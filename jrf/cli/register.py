@@ -57,11 +57,12 @@ def register(
       jrf register mr.nii.gz ct_folder -o out --export
       jrf register movie.tif -o out --transform rigid --no-fuse
     """
-    from jrf import folder, inputs
+    from jrf import inputs
     from jrf.lazy import Budget
+    from jrf.output import folder, writing
 
     with terminal.working(quiet=quiet) as progress:
-        folder.check(output, overwrite=overwrite)
+        writing.check(output, overwrite=overwrite)
         progress("Reading", 0)
         single = len(files) == 1
         bands = files[0].name if single else stack

@@ -8,7 +8,8 @@ from pydicom.misc import is_dicom
 from pydicom.pixels.processing import apply_modality_lut
 
 from jrf.errors import InputError
-from jrf.image import Image, check_shape
+from jrf.image import Image
+from jrf.limits import check_shape
 
 UNEVEN = 0.05  # of the slice spacing
 

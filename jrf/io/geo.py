@@ -15,10 +15,11 @@ from rasterio.windows import Window
 
 from jrf.arrays import Array, Box, Floats
 from jrf.errors import InputError
-from jrf.image import Header, Image, check_shape
+from jrf.image import Header, Image
 from jrf.io import is_map, levels
 from jrf.io.tiff import GREATEST_COMPRESSION
 from jrf.lazy import TILE, LazyArray
+from jrf.limits import check_shape
 
 LAZY = True
 CACHE = 1 << 25  # bytes; GDAL would take a twentieth of the machine's memory

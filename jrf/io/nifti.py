@@ -10,7 +10,8 @@ import numpy as np
 
 from jrf.arrays import Floats
 from jrf.errors import InputError
-from jrf.image import Header, Image, check_shape
+from jrf.image import Header, Image
+from jrf.limits import check_shape
 
 GREATEST_GZIP_RATIO = 1100
 MILLIMETRES = {"meter": 1000, "micron": 0.001}

@@ -13,7 +13,8 @@ from PIL.PngImagePlugin import putchunk
 
 from jrf.arrays import Array
 from jrf.errors import InputError
-from jrf.image import Header, Image, check_shape
+from jrf.image import Header, Image
+from jrf.limits import check_shape
 
 FORMATS = ("PNG", "JPEG", "PPM", "BMP")
 PNG_START = 33  # bytes of signature and header

@@ -13,10 +13,11 @@ from tifffile import PHOTOMETRIC
 from jrf import geometry
 from jrf.arrays import Array, Box
 from jrf.errors import InputError
-from jrf.image import Header, Image, check_shape
+from jrf.image import Header, Image
 from jrf.io import levels, segments, tiff_metadata
 from jrf.io.pictures import upright
 from jrf.lazy import TILE
+from jrf.limits import check_shape
 
 LAZY = True
 GREATEST_COMPRESSION = 50_000  # a header that claims more pixels than this allows is damaged

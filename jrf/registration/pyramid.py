@@ -12,7 +12,7 @@ from jrf.errors import InputError
 from jrf.geometry import PointMap
 from jrf.image import ALL_MISSING
 from jrf.impulses import Impulses
-from jrf.resample import sample
+from jrf.resampling.resample import sample
 from jrf.threads import SERIAL, Workers
 
 TAIL = 0.005  # the share of values at each end that does not set the range

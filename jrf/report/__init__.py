@@ -15,8 +15,8 @@ from jrf.initial import plain_poses
 from jrf.pipeline import score
 from jrf.report.mesh import meshes
 from jrf.report.previews import Views
+from jrf.resampling.route import Route
 from jrf.result import Result
-from jrf.route import Route
 
 MOST_SHOWN = 12
 MOST_SCORED = 1 << 22  # source pixels

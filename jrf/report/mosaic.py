@@ -6,9 +6,9 @@ from collections import Counter
 import numpy as np
 
 from jrf.image import Image
+from jrf.mosaic_result import Mosaic
 from jrf.report import templates
 from jrf.report.previews import overview
-from jrf.stitching.result import Mosaic
 
 MOST_LISTED = 100
 

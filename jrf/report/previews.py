@@ -9,11 +9,11 @@ import PIL.Image
 
 from jrf import filters, geometry
 from jrf.arrays import Array, Floats, Pixels
-from jrf.fusion import grey_levels, span_of
+from jrf.fusion.sources import grey_levels, span_of
 from jrf.geometry import MatrixMap, PointMap
 from jrf.image import Grid, Image
 from jrf.overview import overview_of
-from jrf.resample import sample
+from jrf.resampling.resample import sample
 from jrf.threads import SERIAL
 
 LONGEST_SIDE = {2: 900, 3: 360}

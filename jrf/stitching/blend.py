@@ -10,9 +10,10 @@ import numpy as np
 from jrf import filters, geometry, kernels, lazy
 from jrf.arrays import Box, Floats, Pixels, Shape
 from jrf.geometry import MatrixMap
-from jrf.image import MOST_PIXELS, Grid, Image, check_shape
+from jrf.image import Grid, Image
 from jrf.lazy import Budget
-from jrf.resample import assembled, store, warp
+from jrf.limits import MOST_PIXELS, check_shape
+from jrf.resampling.resample import assembled, store, warp
 from jrf.stitching.poses import Poses
 from jrf.stitching.shading import Shading
 from jrf.threads import SERIAL, Workers

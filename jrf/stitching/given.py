@@ -35,10 +35,7 @@ def as_tiles(given: Iterable[ImageLike], workers: Workers, budget: Budget) -> li
 
     def read(index: int) -> Image:
         subject = inputs.label(index, argument="tiles")
-        tile = inputs.as_image(items[index], subject, budget.pixels)
-        with inputs.naming(subject):
-            tile.check_magnitude(LARGEST_VALUE)
-        return tile
+        return inputs.as_image(items[index], subject, budget.pixels, LARGEST_VALUE)
 
     first = read(0)
     room = int(TILE_SHARE * budget.limit / (first.pixels.size * first.dtype.itemsize))

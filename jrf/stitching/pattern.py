@@ -5,7 +5,7 @@ import numpy as np
 from jrf import filters, geometry
 from jrf.arrays import Floats, Pixels
 from jrf.geometry import MatrixMap
-from jrf.resample import sample
+from jrf.resampling.resample import sample
 from jrf.stitching.scan import Scan
 from jrf.stitching.shading import Shading, block_means
 from jrf.threads import SERIAL, Workers

@@ -44,10 +44,7 @@ class Listing:
 
 
 def read(file: Path) -> Listing:
-    try:
-        text = file.read_text(encoding="utf-8-sig", errors="surrogateescape")
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}") from error
+    text = tables.read_text(file)
     return _read_fiji(text, file) if re.search(r"(?m)^\s*dim\s*=", text) else _read_csv(text, file)
 
 

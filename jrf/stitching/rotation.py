@@ -1,14 +1,14 @@
 """A small turn for each tile, from a rigid registration of each overlap."""
 
-import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from jrf.arrays import Floats
-from jrf.errors import AlignmentWarning, InputError
+from jrf.errors import InputError
+from jrf.geometry import PointMap
 from jrf.image import Image
-from jrf.pipeline import register
 from jrf.stitching.peaks import peaks
 from jrf.stitching.poses import Poses
 from jrf.stitching.scan import Match, Matches, Scan
@@ -17,6 +17,9 @@ from jrf.threads import Workers
 
 LARGEST_TURN = 0.1  # radians between neighbours
 SURE = 15  # log odds
+
+# Registers two images rigidly: the map from the first's indices to the second's, and its error.
+Rigid = Callable[[list[Image]], tuple[PointMap, float]]
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,10 @@ class _Joint:
     lever: float
 
 
-def turned(scan: Scan, positions: Floats, workers: Workers) -> tuple[Poses, Matches]:
+def turned(scan: Scan, positions: Floats, rigid: Rigid, workers: Workers) -> tuple[Poses, Matches]:
     """The poses, and the seams' matches for tiles that are turned so."""
-    with warnings.catch_warnings(action="ignore", category=AlignmentWarning):
-        jobs = zip(scan.pairs.tolist(), scan.offsets(positions), strict=True)
-        joints = workers.map(lambda job: _register(scan, *job), jobs)
+    jobs = zip(scan.pairs.tolist(), scan.offsets(positions), strict=True)
+    joints = workers.map(lambda job: _register(scan, rigid, *job), jobs)
     poses, found = Poses.unturned(positions), [joint for joint in joints if joint]
     if not found:
         raise InputError("No overlap is large and detailed enough to measure a rotation in.")
@@ -68,24 +70,23 @@ def _middle(scan: Scan, a: int, b: int, offset: Floats) -> _Joint:
     return _Joint(first, second, np.zeros(0), error=0.2, lever=0)
 
 
-def _register(scan: Scan, pair: list[int], offset: Floats) -> _Joint | None:
+def _register(scan: Scan, rigid: Rigid, pair: list[int], offset: Floats) -> _Joint | None:
     boxes = scan.overlap(pair, offset)[0]
     try:
         parts = [
             Image(scan.grey(*each), channel_axis=None) for each in zip(pair, boxes, strict=True)
         ]
-        result = register(parts, transform="rigid", threads=1)
+        move, error = rigid(parts)
     except InputError:  # too thin, or blank
         return None
-    verdict, ndim = result.verdicts[1], len(offset)
-    middle = (np.array(parts[0].shape) - 1) / 2
-    moved = result.map_points(middle + np.eye(ndim + 1, ndim, -1), source=0, target=1)
+    ndim, middle = len(offset), (np.array(parts[0].shape) - 1) / 2
+    moved = move(middle + np.eye(ndim + 1, ndim, -1))
     back = moved[1:] - moved[0]  # the rotation from the second tile to the first
     turn = np.arcsin(((back - back.T) / 2)[np.triu_indices(ndim, 1)].clip(-1, 1))
-    if verdict.status == "failed" or not verdict.error < 2 or np.abs(turn).max() > LARGEST_TURN:
+    if not error < 2 or np.abs(turn).max() > LARGEST_TURN:
         return None
     first, second = (
         place + [each.start for each in box] - (scan.shapes[tile] - 1) / 2
         for place, box, tile in zip((middle, moved[0]), boxes, pair, strict=True)
     )
-    return _Joint(first, second, turn, max(verdict.error, 0.02), float(middle.max()) / 2)
+    return _Joint(first, second, turn, max(error, 0.02), float(middle.max()) / 2)

@@ -8,15 +8,17 @@ from typing import get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jrf import geometry, inputs, lazy, parts
+from jrf import geometry, inputs, lazy
 from jrf.arrays import Box, Floats
 from jrf.errors import InputError
 from jrf.geometry import Chain, MatrixMap
-from jrf.image import MOST_PIXELS, Grid, Image, check_shape
+from jrf.image import Grid, Image
 from jrf.inputs import ImageLike
 from jrf.lazy import Budget, Memory
-from jrf.places import everywhere
-from jrf.resample import Interpolation, resample
+from jrf.limits import MOST_PIXELS, check_shape
+from jrf.resampling import parts
+from jrf.resampling.places import everywhere
+from jrf.resampling.resample import Interpolation, resample
 from jrf.threads import SERIAL, Workers
 
 

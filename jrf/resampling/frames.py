@@ -9,8 +9,9 @@ import numpy as np
 from jrf import geometry
 from jrf.arrays import Floats, Shape
 from jrf.errors import InputError
-from jrf.image import Grid, check_shape
-from jrf.route import Route
+from jrf.image import Grid
+from jrf.limits import check_shape
+from jrf.resampling.route import Route
 
 Frame = Literal["reference", "common", "union"]
 

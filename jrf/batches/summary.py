@@ -1,16 +1,35 @@
-"""A batch's report: its groups, the worst first."""
+"""A batch's table and report: its groups, the worst first."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 from urllib.parse import quote
 
+from jrf import tables
 from jrf.batches.groups import folder_for
 from jrf.batches.job import Outcome
+from jrf.output import writing
 from jrf.report import templates
 
 
-def page(outcomes: Sequence[Outcome], *, linked: bool) -> str:
+def sum_up(outcomes: Sequence[Outcome], home: Path, *, linked: bool) -> None:
+    rows = [
+        [
+            tables.as_text(x.group),
+            x.status,
+            f"{x.error:.3g}",
+            *map(tables.as_text, (x.image, x.reason)),
+        ]
+        for x in outcomes
+    ]
+    table = tables.written([["group", "status", "error", "image", "reason"], *rows], ",")
+    writers: writing.Writers = {"summary.csv": partial(writing.write_text, table)}
+    writing.write_all(home, writers, (), 1, lambda _: _page(outcomes, linked=linked), None)
+
+
+def _page(outcomes: Sequence[Outcome], *, linked: bool) -> str:
     rows = [
         {
             "name": each.group,

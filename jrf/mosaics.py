@@ -7,15 +7,18 @@ from dataclasses import replace
 from numpy.typing import ArrayLike
 
 from jrf import hookspecs, inputs, registry
-from jrf.errors import InputError, warn_of_alignment
+from jrf.errors import InputError, warn_of_alignment, without_warnings
+from jrf.geometry import PointMap
 from jrf.hookspecs import Placement
+from jrf.image import Image
 from jrf.inputs import ImageLike
 from jrf.lazy import Budget, Memory
+from jrf.mosaic_result import Mosaic
 from jrf.stitching import layout
 from jrf.stitching.given import Correction, Positions, as_stage, as_tiles
 from jrf.stitching.peaks import FAIR, peaks
 from jrf.stitching.poses import Poses
-from jrf.stitching.result import Mosaic
+from jrf.stitching.rotation import turned
 from jrf.stitching.scan import Scan
 from jrf.stitching.selection import SELECTIONS, Candidate, rank
 from jrf.stitching.solver import solve
@@ -141,9 +144,7 @@ def mosaic(
         best = candidates[standing[0]]
         poses, seams = Poses.unturned(best.positions), best.seams
         if rotation:
-            from jrf.stitching.rotation import turned
-
-            poses, matches = turned(scan, best.positions, workers)
+            poses, matches = turned(scan, best.positions, _rigid, workers)
             seams = judge_seams(scan, matches, poses.positions)
             best = Candidate(f"{best.name} with rotation", matches, poses.positions, seams)
             ranks.append(rank(scan, [best], "default", workers)[0])
@@ -159,6 +160,13 @@ def mosaic(
     if bad:
         warn_of_alignment(f"{bad} of {len(seams)} seams are bad.")
     return result
+
+
+def _rigid(pair: list[Image]) -> tuple[PointMap, float]:
+    from jrf.pipeline import register  # which most mosaics need not wait for
+
+    result = without_warnings(register, pair, transform="rigid", threads=1)
+    return result.transforms[1], result.verdicts[1].error
 
 
 def _placements(

@@ -9,7 +9,7 @@ from jrf import filters, geometry, kernels
 from jrf.arrays import Array, Flags, Floats, Pixels, Shape
 from jrf.geometry import PointMap
 from jrf.image import Grid, Image
-from jrf.places import places_of
+from jrf.resampling.places import places_of
 from jrf.threads import Workers
 
 Interpolation = Literal["cubic", "linear", "nearest", "label"]

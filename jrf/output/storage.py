@@ -14,7 +14,8 @@ import numpy as np
 from jrf import geometry, hookspecs, io, registry
 from jrf.errors import InputError
 from jrf.formation import Formation
-from jrf.image import Grid, Image, check_shape, checked_affine
+from jrf.image import Grid, Image
+from jrf.limits import check_shape, checked_affine
 from jrf.mixture import Mixture
 from jrf.model import Model
 from jrf.presets import Method

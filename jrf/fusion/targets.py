@@ -4,7 +4,7 @@ import numpy as np
 
 from jrf import filters
 from jrf.arrays import Floats, Pixels
-from jrf.bands import UNBOUNDED
+from jrf.fusion.bands import UNBOUNDED
 from jrf.threads import Workers
 
 LEVEL, OCTAVES = 2, 3  # targets are looked for at this level, against that many more as ground

@@ -7,17 +7,19 @@ from functools import cache
 
 import numpy as np
 
-from jrf import filters, geometry, lazy, parts
+from jrf import filters, geometry, lazy
 from jrf.arrays import Box, Pixels, Shape
 from jrf.errors import InputError
-from jrf.fusion import Source, all_eight_bit, fuse_sources, load_sources, scale_for, weighed
+from jrf.fusion.sources import Source, all_eight_bit, fuse_sources, load_sources, scale_for, weighed
 from jrf.geometry import MatrixMap, PointMap
 from jrf.hookspecs import ChunkFusion, FusionRule, LocalRule, SurveyingRule
-from jrf.image import MOST_PIXELS, Grid, Image
+from jrf.image import Grid, Image
 from jrf.inputs import naming
 from jrf.lazy import Budget
+from jrf.limits import MOST_PIXELS
 from jrf.overview import pass_over, spread_boxes
-from jrf.resample import warp
+from jrf.resampling import parts
+from jrf.resampling.resample import warp
 from jrf.threads import Workers
 
 SHALLOWEST = 2

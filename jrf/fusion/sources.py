@@ -13,7 +13,7 @@ from jrf.hookspecs import FusionRule, PreparingRule, WeighingRule
 from jrf.image import ALL_MISSING, LUMINANCE, Grid, Image
 from jrf.inputs import index_into, naming
 from jrf.overview import RANGE_SAMPLE, Pass
-from jrf.resample import SHORT_TYPES, store, warp
+from jrf.resampling.resample import SHORT_TYPES, store, warp
 from jrf.threads import Workers
 
 TAIL = 0.001  # the share of values at each end that is clipped

@@ -1,24 +1,25 @@
-"""The output folder. No file in it appears under its own name until all have been written."""
+"""A registration's output folder."""
 
 import json
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePath
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
-from jrf import geometry, io, report, storage, tables
+from jrf import geometry, io, report
 from jrf.errors import InputError
 from jrf.geometry import MatrixMap
 from jrf.image import Image
+from jrf.output import storage
+from jrf.output.motion import motion_table
+from jrf.output.writing import Writers, check, check_format, in_format, write_all, write_text
+from jrf.resampling.route import Route
 from jrf.result import Result
-from jrf.route import Route
-from jrf.threads import Workers
 
-Writers = dict[str, Callable[[Path], object]]  # by path in the folder
 Layouts = list[dict[str, Any] | None]
 
 
@@ -37,29 +38,6 @@ class Contents:
         check_format(self.format)
         if self.header_only and (self.stack or self.format):
             raise InputError("Files whose headers alone are corrected take no stack or format.")
-
-
-def check_format(format: str | None) -> None:
-    if format not in (None, *get_args(io.Format)):
-        raise InputError(f"format is {format!r}. Choose from {', '.join(get_args(io.Format))}.")
-
-
-def in_format(
-    image: Image, stem: str, format: io.Format | None, wanted: str | None = None
-) -> tuple[str, Image]:
-    """A file name for an image, and the image as its writer needs it."""
-    if format is None:
-        return stem + io.suffix_for(image, wanted), image
-    suffix = ".ome.zarr" if format == "zarr" else ".tif" if io.is_map(image) else ".ome.tif"
-    return stem + suffix, image.deferred().changed()
-
-
-def check(folder: Path, *, overwrite: bool) -> None:
-    """Refuse a folder that cannot take a result."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Name a folder for the output.")
-    if not overwrite and folder.is_dir() and any(folder.iterdir()):
-        raise InputError(f"{folder} is not empty. Choose another folder, or ask to overwrite it.")
 
 
 def save(
@@ -81,7 +59,7 @@ def save(
     picture = (name, result.fused) if contents.fuse else None
     record = json.dumps(storage.record_of(result, layouts), indent=1, allow_nan=False)
     writers |= {
-        "motion.csv": partial(write_text, tables.motion(result)),
+        "motion.csv": partial(write_text, motion_table(result)),
         storage.RECORD: partial(write_text, record),
     }
     sources = [*protected, *(image.path for image in result.images or () if image.path)]
@@ -89,41 +67,6 @@ def save(
     outputs = [*(() if contents.header_only else result.aligned), *(picture or ())[1:]]
     lazy = any(image.is_lazy for image in outputs)
     write_all(folder, writers, sources, 1 if lazy else result.threads, page, picture)
-
-
-def write_all(
-    folder: Path,
-    writers: Writers,
-    sources: Sequence[Path],
-    threads: int | None,
-    page: Callable[[Image | None], str] | None,
-    picture: tuple[str, Image] | None,
-) -> None:
-    """Write every file or none, and none over a source.
-
-    The report is a `page` about one of the images, which is named in `picture`. If that is lazy,
-    the page is given what was written of it, so that it is not computed again.
-    """
-    names = [*writers, *["report.html"] * bool(page)]
-    with (
-        io.staged([folder / name for name in names], sources) as files,
-        Workers(threads) as workers,
-    ):
-        drafts = dict(zip(names, files, strict=True))
-
-        def write(name: str) -> None:
-            if name in writers:
-                writers[name](drafts[name])
-            elif page:
-                shown = picture and (io.read_within(drafts[picture[0]], 0) if lazy else picture[1])
-                write_text(page(shown), drafts[name])
-
-        lazy = picture is not None and picture[1].is_lazy
-        if lazy:  # each has threads of its own, and takes all of the memory
-            for name in names:
-                write(name)
-        else:
-            workers.map(write, reversed(names))
 
 
 def _resampled(result: Result, contents: Contents) -> tuple[Writers, Layouts]:
@@ -200,7 +143,3 @@ def _write(image: Image, file: Path) -> None:
         shutil.copyfile(image.path, file)  # the reference, bit for bit
     else:
         io.encode(image, file)
-
-
-def write_text(text: str, file: Path) -> None:
-    file.write_text(text, encoding="utf-8", errors="replace", newline="")

@@ -9,9 +9,10 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from jrf import bands, filters
+from jrf import filters
 from jrf.arrays import Indices, Pixels, Shape
 from jrf.formation import Formation, Patches, Summary, log_likelihood, newton_step
+from jrf.fusion import bands
 from jrf.mixture import LANES, Samples
 from jrf.threads import Workers
 

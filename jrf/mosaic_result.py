@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 from numpy.typing import ArrayLike
@@ -12,11 +12,9 @@ from numpy.typing import ArrayLike
 from jrf import inputs, io
 from jrf.arrays import Floats
 from jrf.errors import InputError
-from jrf.folder import Writers, check, check_format, in_format, write_all, write_text
 from jrf.image import Image
 from jrf.inputs import ImageLike
 from jrf.lazy import Budget
-from jrf.stitching import positions
 from jrf.stitching.blend import blend
 from jrf.stitching.given import Correction, as_tiles
 from jrf.stitching.poses import Poses
@@ -111,23 +109,9 @@ class Mosaic:
 
         `format` is as in `Result.save`.
         """
-        from jrf.report.mosaic import page
+        from jrf.output.mosaic import save  # which reads mosaics, and so imports this module
 
-        check(Path(folder), overwrite=overwrite)
-        check_format(format)
-        (name, image), names = in_format(self.image, "mosaic", format, ".tif"), self.names
-        texts = {
-            "positions.csv": positions.as_csv(names, self.poses, self.verdicts),
-            "TileConfiguration.txt": positions.as_fiji(names, self.poses),
-        }
-        writers: Writers = {
-            name: partial(io.encode, image),
-            **{name: partial(write_text, text) for name, text in texts.items()},
-        }
-        sources = [*protected, *(tile.path for tile in self.scan.tiles if tile.path)]
-        write_all(
-            Path(folder), writers, sources, self.threads, partial(page, self), (name, self.image)
-        )
+        save(self, Path(folder), format, protected, overwrite=overwrite)
 
     def _blend(self, tiles: Sequence[Image], correction: Correction) -> Image:
         poses = self.poses.in_space(tiles[0].ndim)

@@ -1,0 +1,62 @@
+"""Several images as the bands of one, and back."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from jrf import lazy
+from jrf.errors import InputError
+from jrf.image import Image
+
+
+def joined(frames: Sequence[Image]) -> Image:
+    """Images without channels as the bands of one, in a type that holds them all."""
+    if len({(frame.n_channels, frame.shape) for frame in frames}) > 1:
+        raise InputError("Only images with the same number of channels can go into one file.")
+    first = frames[0]
+    if first.channel_axis is not None:
+        return first
+    nodata = first.nodata if all(frame.nodata == first.nodata for frame in frames) else None
+    if any(frame.is_lazy for frame in frames):
+        corner = (slice(0, 1),) * first.ndim
+        model = joined([frame.cropped(corner) for frame in frames])
+        chunk = next(frame.chunk_shape for frame in frames if frame.is_lazy)
+        chunk = lazy.grown(
+            (1, lazy.TILE, lazy.TILE)[-first.ndim :],
+            first.shape,
+            math.prod(chunk) * 4 / len(frames),
+        )
+        return model.computed(
+            first.grid, lambda box: joined([x.cropped(box) for x in frames]), chunk
+        )
+    pixels = np.stack([frame.pixels for frame in frames])
+    for band, frame in zip(pixels, frames, strict=True):
+        if nodata is None and frame.usable is not None:
+            band[~frame.usable] = np.nan if band.dtype.kind == "f" else 0
+    rgb = bool(first.header and first.header.fields.get("rgb")) and len(frames) == 3
+    return first.changed(pixels, channel_axis=0, rgb=rgb, mask=None, nodata=nodata)
+
+
+def split(image: Image) -> list[Image]:
+    """Its bands, or else the planes of its one stack."""
+    if image.is_lazy and image.channel_axis is not None and not image.rgb:
+        axis = image.channel_axis
+        planes = (image.pixels.taken(index, axis) for index in range(image.n_channels))
+        return [image.changed(plane, channel_axis=None) for plane in planes]
+    image = image.loaded()
+    if image.channel_axis is not None:
+        header = image.header and type(image.header)(
+            image.header.format, {**image.header.fields, "rgb": image.rgb}
+        )
+        bands = image.channels[:3] if image.rgb else image.channels
+        mask = image.usable if image.rgb else image.mask
+        return [
+            image.changed(band, channel_axis=None, rgb=False, mask=mask, header=header)
+            for band in bands
+        ]
+    if image.ndim == 2 or image.space == "RAS":
+        raise InputError(
+            "It holds only one image. Name two or more files, or one with bands or frames."
+        )
+    return [image.changed(plane, affine=image.affine[1:, 1:], mask=None) for plane in image.pixels]

@@ -1,0 +1,54 @@
+"""File names: which format each stands for, and which images that can hold."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from jrf.image import Image
+
+TIFF_SUFFIXES = (".tif", ".tiff", ".ome.tif", ".ome.tiff")
+ZARR_SUFFIXES = (".zarr", ".ome.zarr")
+NIFTI_SUFFIXES = (".nii", ".nii.gz")
+# The sizes, in bytes, of the unsigned integers that each picture format can hold.
+PICTURE_DEPTHS = {".png": (1, 2), ".jpg": (1,), ".jpeg": (1,), ".pgm": (1, 2), ".bmp": (1,)}
+SUFFIXES = (*TIFF_SUFFIXES, *NIFTI_SUFFIXES, *PICTURE_DEPTHS, ".jp2", *ZARR_SUFFIXES)
+
+Format = Literal["tiff", "zarr"]
+
+
+def counting_order(file: str | Path) -> str:
+    """A key for sorting that puts 2 before 10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), str(file))
+
+
+def suffix_of(name: str) -> str:
+    """The end of a name that says its format, in its own case; empty if there is none."""
+    known = [suffix for suffix in SUFFIXES if name.lower().endswith(suffix)]
+    return name[-max(map(len, known)) :] if known else ""
+
+
+def suffix_for(image: Image, wanted: str | None = None) -> str:
+    """The wanted suffix if its format can hold the image, or else one that can."""
+    if wanted is None:
+        wanted = "" if image.space or image.is_lazy else ".png"
+    suffix, kind, size = wanted.lower(), image.dtype.kind, image.dtype.itemsize
+    most_channels = {".png": 4, ".bmp": 4, ".pgm": 1}.get(suffix, 3)
+    fits = suffix in (*TIFF_SUFFIXES, *NIFTI_SUFFIXES, *ZARR_SUFFIXES) or (
+        image.ndim == 2
+        and kind in "ui"
+        and (
+            size <= 2
+            if suffix == ".jp2"
+            else kind == "u" and size in PICTURE_DEPTHS.get(suffix, ())
+        )
+        and (
+            suffix == ".jp2"
+            or image.channel_axis is None
+            or (image.rgb and image.n_channels <= most_channels)
+        )
+    )
+    return wanted if fits else ".nii.gz" if image.space == "RAS" else ".tif"
+
+
+def is_map(image: Image) -> bool:
+    return image.space not in (None, "RAS", "µm")

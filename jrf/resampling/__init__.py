@@ -1,0 +1,1 @@
+"""Moving images and points from one grid to another."""
