@@ -247,7 +247,7 @@ def test_a_rig_is_estimated_once_and_checked_in_each_capture(flight, address, tm
 @pytest.mark.parametrize(
     "text",
     [
-        "group,file\na,1.png\nb,3.png\na,2.png\nb,4.png\n",
+        "group,file\na,1.png\nb,3.png\na\xa0,2.png\nb,4.png\n",
         "\ufeffnotes\r\n\r\nRed; Group ;NIR;\r\n1.png;a;2.png;\r\n;;;\r\n3.png ;b; 4.png",
         'file\tgroup\tnote\n"1.png"\ta\n2.png\ta\tx\n3.png\tb\n4.png\tb\n',
     ],

@@ -5,6 +5,8 @@ import subprocess
 import sys
 
 import numpy as np
+import PIL.ExifTags
+import PIL.Image
 import pytest
 import rasterio
 import tifffile
@@ -87,6 +89,20 @@ def test_a_pyramid_is_written_and_read_back(tmp_path, rng, name, layout):
     second = back.changed(second).channels
     means = block_means(image.channels)
     assert_allclose(second[..., : means.shape[-2], : means.shape[-1]], means, atol=0.5)
+
+
+def test_a_cameras_tags_outlast_writing_by_chunk(tmp_path, rng):
+    exif, pixels = PIL.Image.Exif(), rng.integers(0, 255, (1100, 600), "u1")
+    exif[PIL.ExifTags.Base.Make], exif[PIL.ExifTags.IFD.GPSInfo] = "Maker", {1: "N"}
+    PIL.Image.fromarray(pixels).save(tmp_path / "a.tif", exif=exif)
+
+    jrf.write(io.read_within(tmp_path / "a.tif", 0), tmp_path / "b.tif")
+
+    with PIL.Image.open(tmp_path / "b.tif") as written:
+        assert written.getexif()[PIL.ExifTags.Base.Make] == "Maker"
+        assert written.getexif().get_ifd(PIL.ExifTags.IFD.GPSInfo) == {1: "N"}
+        assert_array_equal(written, pixels)
+    assert tifffile.imread(tmp_path / "b.tif", level=1).shape == (550, 300)
 
 
 def test_a_pyramid_of_labels_has_no_new_values(tmp_path, rng):

@@ -87,5 +87,7 @@ def _below(
             or not all(cells[c] for c in (own, *columns))
         ):
             raise InputError(f"{manifest}, row {line}: it needs one value under each heading.")
-        found[cells[own]] += [manifest.parent / cells[column] for column in columns]
+        found[" ".join(cells[own].split())] += [
+            manifest.parent / cells[column] for column in columns
+        ]
     return found

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -91,27 +91,37 @@ def batch(
         for name, files in as_groups(groups).items()
     ]
     _prepare(home, jobs, overwrite=overwrite)
-    with ExitStack() as opened:
-        client = cache(
-            lambda: opened.enter_context(cluster.connected(scheduler, min(count, len(jobs))))
-        )
+    with ExitStack() as opened:  # a run that has nothing left to do starts no cluster
+        wanted = cluster.connected(scheduler, min(count, len(jobs)))
+        client = cache(partial(opened.enter_context, wanted))
         if rig:
             fixed = _rig(jobs, rig, client, overwrite=overwrite)
             jobs = [replace(job, rig=fixed) for job in jobs]
-        outcomes = {job.group: job.finished() for job in jobs}
-        waiting = [job for job in jobs if not outcomes[job.group]]
-        for job in waiting:
-            _require_free(job.folder, overwrite=overwrite)
-        for done, (job, outcome) in enumerate(
-            cluster.each(client(), Job.run, waiting) if waiting else (), 1
-        ):
-            outcomes[job.group] = outcome or Outcome.of_error(job.group, KILLED)
-            if progress:
-                progress("Registering", done / len(waiting))
+        outcomes = _outcomes(jobs, client, progress, overwrite=overwrite)
     _sweep(home)
-    ranked = sorted(filter(None, outcomes.values()), key=lambda outcome: outcome.rank)
+    ranked = sorted(outcomes, key=lambda outcome: outcome.rank)
     sum_up(ranked, home, linked=report)
     return ranked
+
+
+def _outcomes(
+    jobs: Sequence[Job],
+    client: Callable[[], "Client"],
+    progress: Progress | None,
+    *,
+    overwrite: bool,
+) -> list[Outcome]:
+    """In the jobs' order, from their folders or else by running them."""
+    outcomes = {job.group: job.finished() for job in jobs}
+    waiting = [job for job in jobs if not outcomes[job.group]]
+    for job in waiting:
+        _require_free(job.folder, overwrite=overwrite)
+    running = cluster.each(client(), Job.run, waiting) if waiting else ()
+    for done, (job, outcome) in enumerate(running, 1):
+        outcomes[job.group] = outcome
+        if progress:
+            progress("Registering", done / len(waiting))
+    return [outcome or Outcome.of_error(group, KILLED) for group, outcome in outcomes.items()]
 
 
 def _check(settings: Settings, rig: int) -> None:

@@ -22,6 +22,7 @@ from jrf.limits import check_shape
 LAZY = True
 GREATEST_COMPRESSION = 50_000  # a header that claims more pixels than this allows is damaged
 OME_TYPES = {"bool": "u1", "float16": "f4", "int64": "i4", "uint64": "u4"}  # for those it lacks
+LEVEL_OPTIONS: dict[str, Any] = {"subfiletype": 1, "metadata": None, "extratags": ()}
 GEO_TAGS = (33922, 34264)
 GDAL_NODATA = 42113
 
@@ -175,18 +176,24 @@ def _store(pixels: Array, axes: str, image: Image, file: Path) -> None:
 
 
 def _store_by_chunk(image: Image, file: Path) -> None:
-    """An OME-TIFF with a pyramid, whose plain tiles are laid out first and then filled in."""
+    """A pyramid, whose plain tiles are laid out first and then filled in.
+
+    It is an OME-TIFF, unless it has a camera's tags to keep.
+    """
     kind = OME_TYPES.get(image.dtype.name, image.dtype.name)
-    ome = image.header if image.header and image.header.format == "ome" else None
+    fields = image.header.fields if image.header else {}
+    ome = ".ome." in file.name.lower() or not (fields.get("tags") or fields.get("directories"))
+    header = image.header if image.header and image.header.format != "imagej" else None
     before = (image.n_channels,) * (image.n_channels > 1 and not image.rgb)
     after = (image.n_channels,) * image.rgb
     axes = "C" * len(before) + "ZYX"[-image.ndim :] + "S" * len(after)
     shapes = [(*before, *shape, *after) for shape in levels.shapes_of(image.shape)]
     model = np.broadcast_to(np.zeros((), kind), shapes[0])
-    options = _options(model, axes, image.changed(header=ome), ome=True)[0]
-    with tifffile.TiffWriter(file, bigtiff=True, ome=options.pop("ome")) as writer:
+    options, directories = _options(model, axes, image.changed(header=header), ome=ome)
+    how = {key: options.pop(key, None) for key in ("ome", "byteorder")}
+    with tifffile.TiffWriter(file, bigtiff=not directories, **how) as writer:
         for index, shape in enumerate(shapes):
-            own = {"subfiletype": 1, "metadata": None} if index else {"subifds": len(shapes) - 1}
+            own = LEVEL_OPTIONS if index else {"subifds": len(shapes) - 1}
             writer.write(shape=shape, dtype=kind, tile=(TILE,) * 2, **options | own)
 
     def level(stored: segments.Segments) -> levels.Level:
@@ -206,6 +213,8 @@ def _store_by_chunk(image: Image, file: Path) -> None:
     with tifffile.TiffFile(file) as tiff:
         stored = [segments.Segments(file, each) for each in tiff.series[0].levels]
     levels.write_levels(image, list(map(level, stored)))
+    if directories:
+        tiff_metadata.append_directories(file, directories)
 
 
 def _for_ome(pixels: Array) -> Array:

@@ -83,7 +83,7 @@ def locate(
         if link.firm:
             tree.join(link)
     for rung in RUNGS[given.ndim][:n_rungs]:
-        for start in starts[: 2 * (rung.needs in motions)]:
+        for start in _starts_of(rung, starts) if rung.needs in motions else ():
             for image, partners in tree.strays():
                 rivals = [link for link in links if tree.bridges(link, image, partners[0])]
                 bar = max((link.merit for link in rivals), default=0)
@@ -101,6 +101,12 @@ def locate(
     for link in links:
         tree.join(link)
     return Located(Group.place(given.pyramids, tree.poses, models[-1]), sets, firm)
+
+
+def _starts_of(rung: Rung, starts: Sequence[Group]) -> Sequence[Group]:
+    """The two likeliest. A search over all shifts needs only one, unless they differ in zoom."""
+    zooms = [np.divide(start.scales, start.scales[0]) for start in starts[:2]]
+    return starts[: 1 if rung.reach.shift >= 1 and np.allclose(zooms[0], zooms[-1]) else 2]
 
 
 def _refined(group: Group, run: Run, first: float, last: float, *, alone: bool = False) -> Fit:
