@@ -94,7 +94,7 @@ def test_a_pyramid_is_written_and_read_back(tmp_path, rng, name, layout):
 def test_a_cameras_tags_outlast_writing_by_chunk(tmp_path, rng):
     exif, pixels = PIL.Image.Exif(), rng.integers(0, 255, (1100, 600), "u1")
     exif[PIL.ExifTags.Base.Make], exif[PIL.ExifTags.IFD.GPSInfo] = "Maker", {1: "N"}
-    PIL.Image.fromarray(pixels).save(tmp_path / "a.tif", exif=exif)
+    PIL.Image.fromarray(pixels).save(tmp_path / "a.tif", exif=exif.tobytes())
 
     jrf.write(io.read_within(tmp_path / "a.tif", 0), tmp_path / "b.tif")
 
