@@ -12,7 +12,7 @@ from jrf.registration.ladder import COARSEST_SIDE, MIDDLE_SIDE
 from jrf.registration.models import Named, model_of
 from jrf.registration.support import GRID_SIDE, Survey
 
-VAGUE = 0.27  # samples; a level with a larger error shows too little that the images share
+VAGUE = 0.2  # samples; a level with a larger error shows too little that the images share
 SHARP = 0.5  # of that
 NOISY = 2000  # windows; if a fit needed more, a brief try of another sees nothing
 KEPT = 0.88  # the share of its support that a fit must keep, to replace another
@@ -60,7 +60,7 @@ def challenge(fit: Fit, wider: Named, run: Run, survey: Survey | None, hint: flo
     than `hint` pixels is no hint.
     """
     start, spacing = fit.group.under(model_of(wider)), fit.windows.spacing
-    if survey and not survey.dissents() and _worst(fit) < 1.2 * VAGUE * spacing:
+    if survey and not survey.dissents() and _worst(fit) < 1.6 * VAGUE * spacing:
         # A misfit that the windows could see would have raised the error, region by region.
         if survey.is_plain() and _worst(fit) < hint / 4:
             return Rival(None, np.zeros_like(fit.errors))
