@@ -4,6 +4,7 @@ import ctypes
 import json
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -130,3 +131,12 @@ def test_the_exported_kernels_agree_with_scipy(rng):
     student = stats.t(4)
     exported("student_t", None, image**2, 280, 4.0, 1, float(student.logpdf(0)), out[0], out[1])
     assert_allclose(out[0], student.logpdf(image[0, :280]), atol=1e-5)
+
+
+def test_a_python_without_its_library_is_explained(monkeypatch, tmp_path):
+    for name in ("LIBDIR", "LIBPL"):
+        monkeypatch.setitem(sysconfig.get_config_vars(), name, str(tmp_path))
+    assert CliRunner().invoke(app, ["config", "--cflags"]).exit_code == 0
+    outcome = CliRunner().invoke(app, ["config", "--libs"])
+    assert outcome.exit_code != 0
+    assert "Install libpython" in outcome.output

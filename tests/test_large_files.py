@@ -221,3 +221,13 @@ def test_all_but_zarr_and_batches_work_without_the_extra(bands):
     ]
     assert [each.returncode for each in said] == [0, 2, 2]
     assert all('pip install ".[scale]"' in each.stderr for each in said[1:])
+
+
+def test_tiles_that_are_cut_short_in_a_later_page_are_refused(tmp_path):
+    file = tmp_path / "pages.tif"
+    with tifffile.TiffWriter(file) as writer:
+        for _ in range(2):
+            writer.write(np.ones((70, 70), np.uint8), tile=(32, 32), metadata=None)
+    file.write_bytes(file.read_bytes()[:-2000])
+    with pytest.raises(jrf.InputError, match="shorter than its header says"):
+        jrf.read(file)

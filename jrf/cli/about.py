@@ -47,7 +47,9 @@ def config(
     """
     with terminal.working(quiet=True):
         found = _locations()
-    flags = [f"-I{found['include']}"] * cflags + found["libs"] * libs
+        if libs or as_json or not (cflags or cmake_dir or python):
+            found["libs"] = _link_flags(Path(found["library"]))
+    flags = [f"-I{found['include']}"] * cflags + (found["libs"] if libs else [])
     lines = [shlex.join(flags)] * bool(flags) + [found["cmake"]] * cmake_dir
     lines += [found["python"]] * python
     if as_json or not lines:
@@ -58,23 +60,29 @@ def config(
 
 
 def _locations() -> dict[str, Any]:
-    spec, setting = importlib.util.find_spec("jrf._ext.capi"), sysconfig.get_config_var
+    spec = importlib.util.find_spec("jrf._ext.capi")
     if not spec or not spec.origin:
         raise InputError("jrf has no C interface on this system.")
-    home = Path(spec.origin).parent
-    library = next(each for each in home.glob("libjrf.*") if each.is_file())
-    libs = [str(library), f"-Wl,-rpath,{home}"]
-    shared = Path(setting("LIBDIR"), f"libpython{setting('LDVERSION')}{library.suffix}")
-    if shared.exists():
-        # Without the path, the system's own libpython could be loaded in its place.
-        libs += [str(shared), f"-Wl,-rpath,{shared.parent}"]
-    else:
-        needs = shlex.split(f"{setting('LIBS')} {setting('SYSLIBS')}")
-        libs += [str(Path(setting("LIBPL"), setting("LIBRARY"))), "-rdynamic", *needs]
+    library = next(each for each in Path(spec.origin).parent.glob("libjrf.*") if each.is_file())
     return {
         "python": sys.executable,
         "include": str(Path(str(files("jrf") / "include" / "jrf.h")).parent),
         "cmake": str(Path(str(files("jrf") / "cmake" / "jrf-config.cmake")).parent),
         "library": str(library),
-        "libs": libs,
     }
+
+
+def _link_flags(library: Path) -> list[str]:
+    setting, own = sysconfig.get_config_var, [str(library), f"-Wl,-rpath,{library.parent}"]
+    shared = Path(setting("LIBDIR"), f"libpython{setting('LDVERSION')}{library.suffix}")
+    if shared.exists():
+        # Without the path, the system's own libpython could be loaded in its place.
+        return [*own, str(shared), f"-Wl,-rpath,{shared.parent}"]
+    static = Path(setting("LIBPL"), setting("LIBRARY"))
+    if static.exists():
+        needs = shlex.split(f"{setting('LIBS')} {setting('SYSLIBS')}")
+        return [*own, str(static), "-rdynamic", *needs]
+    raise InputError(
+        f"This Python has no {shared.name} to link. "
+        "Install libpython with conda, or python3-dev with apt."
+    )

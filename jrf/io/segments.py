@@ -10,8 +10,10 @@ import tifffile
 
 from jrf import lazy
 from jrf.arrays import Array, Box
+from jrf.errors import InputError
 from jrf.lazy import LazyArray
 
+CUT_SHORT = "The file is shorter than its header says."
 STRIP_BYTES = 1 << 22  # that are mapped at a time, where the pixels are one plain run
 
 
@@ -105,10 +107,13 @@ class Segments:
         if not size:
             return None
         stream.seek(offset)
+        data = stream.read(size)
+        if len(data) < size:  # tifffile would pad it
+            raise InputError(CUT_SHORT)
         number = np.ravel_multi_index(
             tuple(lazy.starts_of(tile) // self.tile), self.places.shape[1:3]
         )
-        found = self.decode(stream.read(size), int(number), **self.tables)[0]
+        found = self.decode(data, int(number), **self.tables)[0]
         return None if found is None else found[0]
 
 

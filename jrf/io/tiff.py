@@ -78,9 +78,12 @@ def _load(
     plain = kind not in (PHOTOMETRIC.PALETTE, PHOTOMETRIC.MINISWHITE) and orientation == 1
     lazy = series.size > most and plain and segments.Segments.suit(series)
     check_shape((page.imagelength, page.imagewidth), 1, held=not lazy)
-    ends = np.add(page.dataoffsets, page.databytecounts)
-    if ends.max() > size or math.prod(series.shape) > GREATEST_COMPRESSION * size:
-        raise InputError("The file is shorter than its header says.")
+    if math.prod(series.shape) > GREATEST_COMPRESSION * size or any(
+        np.add(each.dataoffsets, each.databytecounts).max() > each.parent.filehandle.size
+        for each in (series if page.is_tiled else [page])  # tifffile pads tiles that are cut short
+        if each
+    ):
+        raise InputError(segments.CUT_SHORT)
     pixels: Any = segments.lazily(file, series) if lazy else series.asarray()
     rgb = kind in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and "S" in axes
     if kind == PHOTOMETRIC.PALETTE and "S" not in axes and not tiff.is_imagej:
