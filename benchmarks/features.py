@@ -204,7 +204,7 @@ def formats(folder):
 
 def best(job):
     first = timed(job)[1]
-    return first if first > 2 else min(timed(job)[1] for _ in range(min(9, 1 + int(0.5 / first))))
+    return first if first > 5 else min(timed(job)[1] for _ in range(min(9, 1 + int(0.5 / first))))
 
 
 def peak(job):
