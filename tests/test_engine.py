@@ -6,12 +6,14 @@ from numpy.testing import assert_allclose
 from scipy import ndimage, stats
 
 from jrf import hookspecs, kernels, registry
+from jrf.geometry import lattice
 from jrf.registration.group import Group
 from jrf.registration.pyramid import Pyramid
 from jrf.registration.terms import JointIntensity, LocalCovariance, Pull
 from jrf.registration.windows import Batch, Windows
 from jrf.threads import SERIAL
 
+MODELS = ["translation", "rigid", "similarity", "affine", "homography"]
 SHAPES = [(90, 70), (30, 34, 38)]
 
 
@@ -33,6 +35,16 @@ def pulled(term, batch):
     total = Pull.none(batch.values)
     term.pull(batch, total)
     return total
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("name", MODELS)
+def test_jacobians_match_finite_differences(name, shape):
+    transform, points = model(name).start(np.eye(len(shape) + 1), shape), lattice(shape)
+    jacobian = transform.jacobian(points)
+    for k, step in enumerate(1e-6 * np.eye(jacobian.shape[2])):
+        slope = (transform.stepped(step)(points) - transform.stepped(-step)(points)) / 2e-6
+        assert_allclose(jacobian[..., k], slope, atol=1e-6)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
