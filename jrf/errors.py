@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 Outcome = TypeVar("Outcome")
 
+CUT_SHORT = "The file is shorter than its header says."
+
 _muted = ContextVar("muted", default=False)
 
 

@@ -5,6 +5,7 @@ import io
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -23,27 +24,20 @@ class Table:
     rows: list[list[str]]
     delimiter: str
     heading: int  # the row that names the columns
+    names: list[str]  # its cells, in lower case
     columns: list[int]  # of the coordinates, in array order
 
     @classmethod
     def find(cls, text: str, grid: Grid, file: Path) -> "Table":
-        ndim = len(grid.shape)
-        namings = [
-            ["xyz"[axis] for axis in xyz_axes(grid)],
-            ["plane", "row", "column"][-ndim:],
-            list("ijk"[:ndim]),
-        ]
-        for rows, delimiter, heading, cells in headings(text, file):
-            names = [{"col": "column"}.get(name, name) for name in cells]
-            for wanted in namings:
-                if all(names.count(name) == 1 for name in wanted):
-                    return cls(rows, delimiter, heading, [names.index(name) for name in wanted])
-        choices = "; or ".join(", ".join(sorted(each) if "x" in each else each) for each in namings)
+        for rows, delimiter, heading, names in headings(text, file):
+            if columns := coordinate_columns(names, grid):
+                return cls(rows, delimiter, heading, names, columns)
+        choices = "; or ".join(", ".join(sorted(x) if "x" in x else x) for x in _namings(grid))
         raise InputError(
             f"{file} needs a heading with the columns {choices}. Save it as CSV in UTF-8."
         )
 
-    @property
+    @cached_property
     def lines(self) -> list[int]:
         """The rows below the heading that are not empty."""
         below = range(self.heading + 1, len(self.rows))
@@ -80,6 +74,21 @@ def headings(text: str, file: Path) -> Iterator[tuple[list[list[str]], str, int,
             raise InputError(f"{file} is not a CSV file: {error}") from error
         for index, row in enumerate(rows[:50]):
             yield rows, delimiter, index, [cell.strip().lower() for cell in row]
+
+
+def coordinate_columns(names: list[str], grid: Grid) -> list[int]:
+    """Those of a heading that hold a grid's coordinates, in array order; none if it lacks one."""
+    names = [{"col": "column"}.get(name, name) for name in names]
+    for wanted in _namings(grid):
+        if all(names.count(name) == 1 for name in wanted):
+            return [names.index(name) for name in wanted]
+    return []
+
+
+def _namings(grid: Grid) -> list[list[str]]:
+    ndim = len(grid.shape)
+    xyz = ["xyz"[axis] for axis in xyz_axes(grid)]
+    return [xyz, ["plane", "row", "column"][-ndim:], list("ijk"[:ndim])]
 
 
 def xyz_axes(grid: Grid) -> list[int]:

@@ -14,7 +14,7 @@ from rasterio.errors import NotGeoreferencedWarning
 from rasterio.windows import Window
 
 from jrf.arrays import Array, Box, Floats
-from jrf.errors import InputError
+from jrf.errors import CUT_SHORT, InputError
 from jrf.image import Header, Image
 from jrf.io import is_map, levels
 from jrf.io.tiff import GREATEST_COMPRESSION
@@ -38,19 +38,22 @@ def read(file: Path, most: float) -> Image:
         lazy = data.count * data.height * data.width > most
         check_shape(data.shape, data.count, held=not lazy)
         if data.count * data.height * data.width > GREATEST_COMPRESSION * file.stat().st_size:
-            raise InputError("The file is shorter than its header says.")
-        pixels, placed = _array(file, data), bool(data.crs) or not data.transform.is_identity
-        pixels = replace(
-            pixels, levels=[_level(file, n) for n in range(lazy * len(data.overviews(1)))]
-        )
-        pixels = pixels.taken(0, 0) if data.count == 1 else pixels
+            raise InputError(CUT_SHORT)
+        pixels: Array | LazyArray
+        if lazy:
+            overviews = [_level(file, n) for n in range(len(data.overviews(1)))]
+            pixels = replace(_array(file, data), levels=overviews)
+            pixels = pixels.taken(0, 0) if data.count == 1 else pixels
+        else:
+            pixels = _pixels(data, 1 if data.count == 1 else None)
+        placed = bool(data.crs) or not data.transform.is_identity
         fields = {name: getattr(data, name) for name in BAND_FIELDS}
         fields |= {"tags": data.tags(), "compress": data.profile.get("compress")}
         fields["band_tags"] = [data.tags(band) for band in data.indexes]
         if data.colorinterp[0] == ColorInterp.palette:
             fields["colormap"] = data.colormap(1)
         return Image(
-            pixels if lazy else pixels[...],
+            pixels,
             affine=np.reshape(data.transform, (3, 3)) @ TO_CORNERS if placed else None,
             channel_axis=None if data.count == 1 else 0,
             rgb=data.colorinterp in (RGB[:3], RGB),
@@ -134,22 +137,24 @@ def _level(file: Path, index: int) -> LazyArray:
 
 def _array(file: Path, data: Any, **options: int) -> LazyArray:
     """(bands, rows, columns). A handle cannot be shared by threads, so each read opens its own."""
-    path, masked = file.absolute(), MaskFlags.per_dataset in data.mask_flag_enums[0]
+    path = file.absolute()
 
     def read(index: Box) -> Array:
-        bands, window = (
-            list(range(index[0].start + 1, index[0].stop + 1)),
-            Window.from_slices(*index[1:]),
-        )
+        bands = list(range(index[0].start + 1, index[0].stop + 1))
         with _open(path, **options) as own:
-            pixels: Array = own.read(bands, window=window)
-            if not masked:
-                return pixels
-            hidden = own.dataset_mask(window=window) == 0
-        return np.ma.masked_array(pixels, np.broadcast_to(hidden, pixels.shape))
+            return _pixels(own, bands, Window.from_slices(*index[1:]))
 
     shape = data.count, *data.shape
     return LazyArray(shape, np.dtype(data.dtypes[0]), read, (data.count, *data.block_shapes[0]))
+
+
+def _pixels(data: Any, bands: int | list[int] | None, window: Any = None) -> Array:
+    """Masked, if the file has a mask. Bands count from 1."""
+    pixels: Array = data.read(bands, window=window)
+    if MaskFlags.per_dataset not in data.mask_flag_enums[0]:
+        return pixels
+    hidden = data.dataset_mask(window=window) == 0
+    return np.ma.masked_array(pixels, np.broadcast_to(hidden, pixels.shape))
 
 
 def copy_with_affine(source: Path, affine: Floats, file: Path) -> None:

@@ -9,7 +9,7 @@ import nibabel
 import numpy as np
 
 from jrf.arrays import Floats
-from jrf.errors import InputError
+from jrf.errors import CUT_SHORT, InputError
 from jrf.image import Header, Image
 from jrf.limits import check_shape
 
@@ -24,7 +24,7 @@ def read(file: Path) -> Image:
     check_shape(spatial, count)
     stored = math.prod(shape) * header.get_data_dtype().itemsize
     if stored > file.stat().st_size * (GREATEST_GZIP_RATIO if file.suffix.lower() == ".gz" else 1):
-        raise InputError("The file is shorter than its header says.")
+        raise InputError(CUT_SHORT)
     pixels = np.asarray(loaded.dataobj)
     if (loaded.dataobj.slope, loaded.dataobj.inter) != (1, 0):
         pixels = pixels.astype(np.float32)

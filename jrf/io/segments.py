@@ -10,10 +10,9 @@ import tifffile
 
 from jrf import lazy
 from jrf.arrays import Array, Box
-from jrf.errors import InputError
+from jrf.errors import CUT_SHORT, InputError
 from jrf.lazy import LazyArray
 
-CUT_SHORT = "The file is shorter than its header says."
 STRIP_BYTES = 1 << 22  # that are mapped at a time, where the pixels are one plain run
 
 

@@ -12,7 +12,7 @@ from tifffile import PHOTOMETRIC
 
 from jrf import geometry
 from jrf.arrays import Array, Box
-from jrf.errors import InputError
+from jrf.errors import CUT_SHORT, InputError
 from jrf.image import Header, Image
 from jrf.io import levels, segments, tiff_metadata
 from jrf.io.pictures import upright
@@ -83,7 +83,7 @@ def _load(
         for each in (series if page.is_tiled else [page])  # tifffile pads tiles that are cut short
         if each
     ):
-        raise InputError(segments.CUT_SHORT)
+        raise InputError(CUT_SHORT)
     pixels: Any = segments.lazily(file, series) if lazy else series.asarray()
     rgb = kind in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and "S" in axes
     if kind == PHOTOMETRIC.PALETTE and "S" not in axes and not tiff.is_imagej:

@@ -85,7 +85,7 @@ def _read_csv(text: str, file: Path) -> Listing:
         table = tables.Table.find(text, Grid((1, 1, 1), np.eye(4)), file)
     except InputError:
         table = tables.Table.find(text, Grid((1, 1), np.eye(3)), file)
-    heading = [cell.strip().lower() for cell in table.rows[table.heading]]
+    heading = table.names
     named = [heading.index(name) for name in NAME_COLUMNS if name in heading][:1]
     names = [re.sub(r"^'(?=[=+\-@\t\r])", "", c) for row in table.cells(named) for c in row]
     turns = [heading.index(name) for name in TURNS[len(table.columns)] if name in heading]
