@@ -1,16 +1,12 @@
 # Grey levels from 0 to 255: into them, their mean, and sums over them for the metrics.
 
-def to_levels(
-    const pixel_t[::1] values not None, float low, float gain, float[::1] out not None,
-    Py_ssize_t part, Py_ssize_t parts,
-):
+def to_levels(const pixel_t[::1] values not None, float low, float gain, float[::1] out not None):
     """(value - low) * gain within 0 to 255, or NaN if it is not finite. `out` may be `values`."""
     cdef Py_ssize_t n = values.shape[0], i
     cdef float value
     _require(out.shape[0] == n, "out")
-    _require_part(part, parts)
     with nogil:
-        for i in range(n * part // parts, n * (part + 1) // parts):
+        for i in range(n):
             value = values[i]
             out[i] = _clip((value - low) * gain, 0, 255) if _finite(value) else <float>NAN
 

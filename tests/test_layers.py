@@ -18,7 +18,7 @@ stitching
 resampling tables inputs overview impulses evidence
 io
 image filters geometry threads lazy limits
-kernels simd errors arrays __init__
+kernels simd errors figures arrays __init__
 """.strip().splitlines()
 # A result's own methods to save or show it.
 UPWARD = {("result", "output"), ("result", "report"), ("mosaic_result", "output")}

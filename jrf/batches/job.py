@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from jrf import pipeline, rig
 from jrf.batches.groups import folder_for
@@ -14,11 +14,10 @@ from jrf.errors import InputError, without_warnings
 from jrf.output import folder, storage, writing
 from jrf.result import Result
 
-Status = Literal["error", "failed", "doubtful", "ok"]
+Status = Literal["error", "failed", "doubtful", "ok"]  # the worst first
 
 RECORD = "batch.json"
 DRAFT = ".jrf-draft-"
-WORST_FIRST: tuple[Status, ...] = ("error", "failed", "doubtful", "ok")
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Outcome:
 
     @property
     def rank(self) -> tuple[int, float]:
-        return WORST_FIRST.index(self.status), -self.error
+        return get_args(Status).index(self.status), -self.error
 
     @classmethod
     def of_error(cls, group: str, reason: str) -> "Outcome":

@@ -1,6 +1,5 @@
 """A batch's table and report: its groups, the worst first."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -10,6 +9,7 @@ from urllib.parse import quote
 from jrf import tables
 from jrf.batches.groups import folder_for
 from jrf.batches.job import Outcome
+from jrf.figures import in_pixels
 from jrf.output import writing
 from jrf.report import templates
 
@@ -37,7 +37,7 @@ def _page(outcomes: Sequence[Outcome], *, linked: bool) -> str:
             if linked and each.status != "error"
             else None,
             "status": each.status,
-            "error": f"{each.error:.2f} px" if math.isfinite(each.error) else "unknown",
+            "error": in_pixels(each.error),
             "reason": f"{each.image}: {each.reason}" if each.image else each.reason,
         }
         for each in outcomes

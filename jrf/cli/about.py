@@ -45,14 +45,15 @@ def config(
       cc main.c $(jrf config --cflags --libs)
       cmake -B build -Djrf_DIR="$(jrf config --cmake-dir)"
     """
+    as_json = as_json or not (cflags or libs or cmake_dir or python)
     with terminal.working(quiet=True):
         found = _locations()
-        if libs or as_json or not (cflags or cmake_dir or python):
+        if libs or as_json:
             found["libs"] = _link_flags(Path(found["library"]))
     flags = [f"-I{found['include']}"] * cflags + (found["libs"] if libs else [])
     lines = [shlex.join(flags)] * bool(flags) + [found["cmake"]] * cmake_dir
     lines += [found["python"]] * python
-    if as_json or not lines:
+    if as_json:
         terminal.show_json(found)
     else:
         for line in lines:

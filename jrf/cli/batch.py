@@ -1,6 +1,5 @@
 """``jrf batch``."""
 
-import math
 from collections import Counter
 from typing import Annotated, Any, cast
 
@@ -10,6 +9,7 @@ from typer import Argument, Option
 import jrf
 from jrf.cli import options as o
 from jrf.cli import terminal
+from jrf.figures import for_json
 
 MOST_SHOWN = 10
 
@@ -78,7 +78,7 @@ def batch(
         )
     poor = [each for each in outcomes if each.status != "ok"]
     if as_json:
-        rows = [{**vars(x), "error": x.error if math.isfinite(x.error) else None} for x in outcomes]
+        rows = [{**vars(x), "error": for_json(x.error)} for x in outcomes]
         terminal.show_json({"output": str(output), "groups": rows})
     elif not quiet:
         if poor:

@@ -1,6 +1,5 @@
 """``jrf mosaic``."""
 
-import math
 import re
 from collections import Counter
 from pathlib import Path
@@ -13,6 +12,7 @@ import jrf
 from jrf.cli import terminal
 from jrf.cli.options import Format, Json, MaxMemory, OutputFolder, Overwrite, Quiet, Threads
 from jrf.errors import InputError
+from jrf.figures import for_json
 
 
 def mosaic(
@@ -129,10 +129,7 @@ def _outcome(result: "jrf.Mosaic") -> dict[str, object]:
         "good": result.good,
         "ranking": [{"name": r.name, "score": r.score, "good": r.good} for r in result.ranking],
         "tiles": [dict(zip(("name", "position", "status"), t, strict=True)) for t in tiles],
-        "seams": [
-            {**vars(seam), "residual": None if math.isnan(seam.residual) else seam.residual}
-            for seam in result.seams
-        ],
+        "seams": [{**vars(seam), "residual": for_json(seam.residual)} for seam in result.seams],
     }
 
 

@@ -1,7 +1,6 @@
 """What the commands share: progress, tables, errors and exit statuses."""
 
 import json
-import math
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,6 +11,7 @@ import typer
 
 import jrf
 from jrf.errors import AlignmentWarning, InputError
+from jrf.figures import for_json, in_pixels
 
 BAD_INPUT, NOT_OK = 2, 3
 COLOURS = {"ok": "green", "doubtful": "yellow", "failed": "red", "error": "red"}
@@ -51,7 +51,7 @@ def verdict_records(result: "jrf.Result") -> list[dict[str, Any]]:
         {
             "name": grid.name,
             "status": v.status,
-            "error": v.error if math.isfinite(v.error) else None,
+            "error": for_json(v.error),
             "reason": v.reason,
         }
         for grid, v in zip(result.grids, result.verdicts, strict=True)
@@ -63,7 +63,7 @@ def show_verdicts(result: "jrf.Result", extra: Mapping[str, Sequence[float]] | N
     extra, rows = extra or {}, []
     for index, (grid, verdict) in enumerate(zip(result.grids, result.verdicts, strict=True)):
         figures = [*(column[index] for column in extra.values()), verdict.error]
-        pixels = (f"{each:.2f} px" if math.isfinite(each) else "unknown" for each in figures)
+        pixels = map(in_pixels, figures)
         rows.append([grid.name or str(index), verdict.status, *pixels, verdict.reason])
     show_table(["Image", "Verdict", *extra, "Stated error", "Reason"], rows)
 

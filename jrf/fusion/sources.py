@@ -32,7 +32,7 @@ class Scale:
     def apply(self, values: Array, out: Pixels | None = None) -> Pixels:
         """`values` come from ``Image.grey(offset=self.offset)``, or are of a short integer type."""
         out = np.empty(values.shape, np.float32) if out is None else out
-        kernels.to_levels(values.ravel(), self.low, self.gain, out.reshape(-1), 0, 1)
+        kernels.to_levels(values.ravel(), self.low, self.gain, out.reshape(-1))
         return out
 
 

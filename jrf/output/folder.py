@@ -64,8 +64,7 @@ def save(
     }
     sources = [*protected, *(image.path for image in result.images or () if image.path)]
     page = partial(report.page, result) if contents.report and result.images else None
-    outputs = [*(() if contents.header_only else result.aligned), *(picture or ())[1:]]
-    lazy = any(image.is_lazy for image in outputs)
+    lazy = not contents.header_only and any(image.is_lazy for image in result.aligned)
     write_all(folder, writers, sources, 1 if lazy else result.threads, page, picture)
 
 

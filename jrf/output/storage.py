@@ -13,6 +13,7 @@ import numpy as np
 
 from jrf import geometry, hookspecs, io, registry
 from jrf.errors import InputError
+from jrf.figures import for_json
 from jrf.formation import Formation
 from jrf.image import Grid, Image
 from jrf.limits import check_shape, checked_affine
@@ -85,7 +86,7 @@ def record_of(result: Result, layouts: Sequence[dict[str, Any] | None]) -> dict[
                 "affine": grid.affine.tolist(),
                 "space": grid.space,
                 "transform": transform,
-                "verdict": {**asdict(verdict), "error": _finite(verdict.error)},
+                "verdict": {**asdict(verdict), "error": for_json(verdict.error)},
                 "aligned": layout,
             }
             for grid, transform, verdict, layout in zip(
@@ -97,7 +98,7 @@ def record_of(result: Result, layouts: Sequence[dict[str, Any] | None]) -> dict[
             "members": model.members,
             "joint": _mixture_record(model.joint),
             "noise": _mixture_record(model.noise),
-            "log_likelihood": [_finite(value) for value in model.log_likelihood],
+            "log_likelihood": [for_json(value) for value in model.log_likelihood],
         },
     }
 
@@ -170,7 +171,7 @@ def _mixture_record(mixture: Mixture | None) -> dict[str, Any] | None:
     if mixture is None:
         return None
     record = {name: getattr(mixture, name).tolist() for name in MIXTURE_ARRAYS}
-    return {**record, "dof": [_finite(value) for value in record["dof"]]}
+    return {**record, "dof": [for_json(value) for value in record["dof"]]}
 
 
 def _mixture(record: dict[str, Any] | None, settings: Settings) -> Mixture | None:
@@ -186,11 +187,6 @@ def _mixture(record: dict[str, Any] | None, settings: Settings) -> Mixture | Non
 
 def _name(component: object) -> str:
     return component if isinstance(component, str) else type(component).__name__
-
-
-def _finite(value: float) -> float | None:
-    """JSON has no infinity."""
-    return value if math.isfinite(value) else None
 
 
 def _number(value: float | None) -> float:

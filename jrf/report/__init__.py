@@ -9,6 +9,7 @@ import jinja2
 import numpy as np
 
 from jrf.errors import InputError
+from jrf.figures import in_pixels
 from jrf.geometry import MatrixMap
 from jrf.image import Image
 from jrf.initial import plain_poses
@@ -76,7 +77,7 @@ def _rows(result: Result) -> list[dict[str, Any]]:
             "index": index,
             "name": grid.name or f"image {index}",
             "status": verdict.status,
-            "error": f"{verdict.error:.2f} px" if math.isfinite(verdict.error) else "unknown",
+            "error": in_pixels(verdict.error),
             "reason": verdict.reason,
         }
         for index, (grid, verdict) in enumerate(zip(result.grids, result.verdicts, strict=True))

@@ -1,10 +1,10 @@
 """A mosaic's report: its verdicts, drawn on it."""
 
-import math
 from collections import Counter
 
 import numpy as np
 
+from jrf.figures import in_pixels
 from jrf.image import Image
 from jrf.mosaic_result import Mosaic
 from jrf.report import templates
@@ -25,7 +25,7 @@ def page(mosaic: Mosaic, image: Image | None) -> str:
             {
                 "names": f"{names[seam.first]} and {names[seam.second]}",
                 "status": seam.status,
-                "residual": "unknown" if math.isnan(seam.residual) else f"{seam.residual:.2f} px",
+                "residual": in_pixels(seam.residual),
                 "ends": np.round([(low + high) / 2 - along, (low + high) / 2 + along], 1).tolist(),
             }
         )
