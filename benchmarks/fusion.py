@@ -14,7 +14,7 @@ from fusion_peers import guided
 
 import jrf
 from jrf.experiments import corrupt, landscape
-from jrf.report.sheet import contact_sheet
+from jrf.report.previews import contact_sheet
 
 RULES = ("default", "sage", "statistical", "laplacian", "mean")
 

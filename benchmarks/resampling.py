@@ -11,7 +11,7 @@ import SimpleITK as sitk
 from scipy.linalg import expm
 
 import jrf
-from jrf import linear
+from jrf import geometry as linear
 
 
 def opencv(image, matrix, interpolation):

@@ -45,7 +45,7 @@ if host_machine.system() != 'windows'
   header = include_directories('../jrf/include')
   py.extension_module(
     'capi',
-    'capi.pyx',
+    'capi/capi.pyx',
     cython_args: ['--module-name', 'jrf._ext.capi'],
     include_directories: header,
     subdir: 'jrf/_ext',
@@ -53,7 +53,7 @@ if host_machine.system() != 'windows'
   )
   shared_library(
     'jrf',
-    'shim.c',
+    'capi/shim.c',
     include_directories: header,
     dependencies: [py.dependency(), dependency('dl'), dependency('threads')],
     override_options: ['b_lundef=false'],

@@ -11,63 +11,67 @@ True
 """
 
 import importlib
+import importlib.util
 import pkgutil
 
 # In a checkout this folder hides the installed package, which has the kernels and the plugins.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 # Each name is imported on first use, so that ``jrf --help`` does not wait for NumPy.
-_HOMES = {
-    "AlignmentWarning": "errors",
-    "Deformation": "hookspecs",
-    "Family": "hookspecs",
-    "FusionRule": "hookspecs",
-    "Image": "image",
-    "InputError": "errors",
-    "LazyArray": "lazy",
-    "LearningFamily": "hookspecs",
-    "LinearModel": "linear",
-    "LinearTransform": "linear",
-    "LocalRule": "hookspecs",
-    "Match": "stitching.scan",
-    "MatrixMap": "geometry",
-    "Method": "presets",
-    "Metric": "hookspecs",
-    "Mixture": "mixture",
-    "Model": "model",
-    "Mosaic": "mosaic_result",
-    "Outcome": "batches.job",
-    "Placement": "hookspecs",
-    "PluginWarning": "errors",
-    "PreparingRule": "hookspecs",
-    "Result": "result",
-    "Route": "resampling.route",
-    "Scan": "stitching.scan",
-    "Scene": "fusion.scene",
-    "SurveyingRule": "hookspecs",
-    "Transform": "hookspecs",
-    "TransformModel": "hookspecs",
-    "Verdict": "registration.verdict",
-    "WeighingRule": "hookspecs",
-    "Workers": "threads",
-    "batch": "batches.run",
-    "fuse": "pipeline",
-    "hookimpl": "hookspecs",
-    "load": "output.storage",
-    "mosaic": "mosaics",
-    "read": "io",
-    "read_frames": "io",
-    "register": "pipeline",
-    "score": "pipeline",
-    "source_map": "pipeline",
-    "write": "io",
+_EXPORTS = {
+    "api.fuse": ["fuse", "score", "source_map"],
+    "api.mosaic": ["mosaic", "Mosaic"],
+    "api.register": ["register"],
+    "api.result": ["Result", "load"],
+    "batches.job": ["Outcome"],
+    "batches.run": ["batch"],
+    "core.image": ["Image"],
+    "core.lazy": ["LazyArray"],
+    "core.method": ["Method"],
+    "core.threads": ["Workers"],
+    "errors": ["AlignmentWarning", "InputError", "PluginWarning"],
+    "geometry": ["LinearModel", "LinearTransform", "MatrixMap"],
+    "hookspecs": [
+        "Scene",
+        "Deformation",
+        "Family",
+        "FusionRule",
+        "LearningFamily",
+        "LocalRule",
+        "Metric",
+        "Placement",
+        "PreparingRule",
+        "SurveyingRule",
+        "Transform",
+        "TransformModel",
+        "WeighingRule",
+        "hookimpl",
+    ],
+    "io.files": ["read", "read_frames", "write"],
+    "mixture": ["Mixture"],
+    "registration.quality.verdict": ["Verdict"],
+    "registration.record": ["Model"],
+    "resampling.route": ["Route"],
+    "ties": ["Match", "Scan"],
 }
-__all__ = list(_HOMES)
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def _submodule(package: str, name: str) -> object:
+    """A package's ``__getattr__``, so that ``jrf.fusion.sage`` needs only ``import jrf``."""
+    if (
+        not name.isidentifier()
+        or name[0] == "_"
+        or not importlib.util.find_spec(f"{package}.{name}")
+    ):
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+    return importlib.import_module(f"{package}.{name}")
 
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
-        raise AttributeError(f"module 'jrf' has no attribute {name!r}")
+        return _submodule(__name__, name)
     return getattr(importlib.import_module(f"jrf.{_HOMES[name]}"), name)
 
 

@@ -7,11 +7,11 @@ from itertools import permutations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jrf import filters, geometry, linear
-from jrf.arrays import Array, Floats, Pixels, Shape
+from jrf import filters, geometry
+from jrf.core.arrays import Array, Floats, Pixels, Shape
+from jrf.core.threads import SERIAL
 from jrf.geometry import MatrixMap, PointMap
 from jrf.resampling.resample import warp
-from jrf.threads import SERIAL
 
 __all__ = [
     "SENSORS",
@@ -147,7 +147,7 @@ def displace(
     from scipy import linalg, ndimage  # an independent resampler keeps an experiment fair
 
     rng, shape = np.random.default_rng(seed), np.array(np.shape(images[0]))
-    ones, turns = np.ones(len(shape)), linear.generators("turn", len(shape))
+    ones, turns = np.ones(len(shape)), geometry.generators("turn", len(shape))
     moves = []
     for _ in images:
         angles = np.radians(rng.uniform(-degrees, degrees, len(turns)))

@@ -6,8 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jrf import kernels
-from jrf.arrays import Array, Floats, Indices, Pixels
-from jrf.threads import SERIAL, Workers
+from jrf.core.arrays import Array, Floats, Indices, Pixels
+from jrf.core.image import ALL_MISSING
+from jrf.core.threads import SERIAL, Workers
+from jrf.errors import InputError
+
+RANGE_SAMPLE = 65_536
 
 BINOMIAL = np.array([1, 4, 6, 4, 1], np.float32) / 16
 UNCHANGED = np.ones(1, np.float32)
@@ -146,3 +150,18 @@ def _quantiles(values: Pixels, tail: float) -> tuple[float, float]:
         cut = int(tail * values.size)
         values = values[[cut, -1 - cut]] if values.size >= 64 else values[:0]
     return (float(values.min()), float(values.max())) if values.size else (np.nan, np.nan)
+
+
+TAIL = 0.001  # the share of values at each end that is clipped
+
+
+def span_of(values: Array, *, stretch: bool) -> tuple[float, float]:
+    """The values that stand for black and white."""
+    if not np.isfinite(values.flat[0]) and not np.isfinite(values).any():
+        raise InputError(ALL_MISSING)
+    low, high = robust_range(values, TAIL, RANGE_SAMPLE) if stretch else (0, 255)
+    return nonempty_span(low, high)
+
+
+def nonempty_span(low: float, high: float) -> tuple[float, float]:
+    return low, high if high - low > 1e-35 else low + max(1, abs(low))

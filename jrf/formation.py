@@ -11,9 +11,11 @@ from typing import Self
 import numpy as np
 
 from jrf import kernels
-from jrf.arrays import Pixels
+from jrf.core.arrays import Array, Pixels
 from jrf.hookspecs import Family
 from jrf.mixture import LANES, Mixture, Posterior, Samples, Statistics
+
+Fields = tuple[Pixels, Array]  # alpha and beta
 
 LEAST_CURVATURE = 1000
 

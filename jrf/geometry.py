@@ -1,14 +1,15 @@
 """Maps between coordinates. Points are (n, ndim) in array order, with pixel centres at integers."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import product
+from functools import cache, lru_cache
+from itertools import combinations, product
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jrf.arrays import Floats, Shape
+from jrf.core.arrays import Floats, Shape
 
 PointMap = Callable[[Floats], Floats]
 
@@ -205,3 +206,75 @@ def _spread(shape: Shape, shares: tuple[float, ...]) -> Floats:
     points: Floats = np.array(list(product(shares, repeat=len(shape)))) * (np.array(shape) - 1)
     points.flags.writeable = False
     return points
+
+
+@cache
+def generators(motion: str, ndim: int) -> Floats:
+    """(n, ndim + 1, ndim + 1): a basis of "shift", "turn", "zoom", "shear" or "tilt"."""
+    axes = np.eye(ndim + 1)
+    unit = axes[:, None, :, None] * axes[None, :, None, :]  # unit[i, j] has a 1 at (i, j)
+    planes = list(combinations(range(ndim), 2))
+    bases = {
+        "shift": [unit[i, ndim] for i in range(ndim)],
+        "turn": [unit[i, j] - unit[j, i] for i, j in planes],
+        "zoom": [unit[range(ndim), range(ndim)].sum(0)],
+        "shear": [unit[i, j] + unit[j, i] for i, j in planes]
+        + [unit[0, 0] - unit[i, i] for i in range(1, ndim)],
+        "tilt": [unit[ndim, i] / 1000 for i in range(ndim)],
+    }
+    basis = np.array(bases[motion])
+    basis.flags.writeable = False
+    return basis
+
+
+def velocities(basis: Floats, points: Floats) -> Floats:
+    """(n_points, ndim, n_generators): how each generator moves each point."""
+    rows = basis[:, :-1].transpose(1, 0, 2)
+    moved: Floats = rows[..., :-1] @ points.T + rows[..., -1:]
+    if basis[:, -1].any():
+        moved -= points.T[:, None] * (basis[:, -1, :-1] @ points.T + basis[:, -1, -1:])
+    return moved.transpose(2, 0, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearTransform(MatrixMap):
+    """A map whose steps are combinations of generators, (n, ndim + 1, ndim + 1)."""
+
+    basis: Floats
+
+    def jacobian(self, points: Floats) -> Floats:
+        return velocities(self.basis, points)
+
+    def stepped(self, step: Floats) -> "LinearTransform":
+        # Cayley's (I - G/2)^-1 (I + G/2) stays in each of these groups, and is cheaper than exp G.
+        identity = _identity(len(self.matrix))
+        generator = (step @ self.basis.reshape(len(step), -1)).reshape(identity.shape)
+        moved = 2 * self.matrix @ np.linalg.inv(identity - 0.5 * generator) - self.matrix
+        return LinearTransform(moved, self.basis)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"matrix": self.matrix.tolist()}
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    """The transforms that some of the motions of `generators` reach."""
+
+    motions: tuple[str, ...]
+    wider: str | None = None
+    linear_start: str | None = None
+
+    def start(self, matrix: Floats, shape: Shape) -> LinearTransform:
+        ndim = len(shape)
+        basis = np.concatenate([generators(motion, ndim) for motion in self.motions])
+        centre, ones = (np.array(shape) - 1) / 2, np.ones(ndim)
+        return LinearTransform(matrix, scaling(ones, centre) @ basis @ scaling(ones, -centre))
+
+    def from_dict(self, stored: Mapping[str, Any]) -> LinearTransform:
+        matrix = np.array(stored["matrix"], float)
+        return self.start(matrix, (1,) * (len(matrix) - 1))
+
+
+@cache
+def _identity(size: int) -> Floats:
+    return np.eye(size)

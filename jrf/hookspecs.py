@@ -10,14 +10,12 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import pluggy
 
-from jrf.arrays import Box, Floats, Pixels, Shape
-from jrf.stitching.scan import Matches, Scan
-from jrf.threads import Workers
+from jrf.core.arrays import Box, Floats, Pixels, Shape
+from jrf.core.threads import Workers
+from jrf.ties import Matches, Scan
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
-
-    from jrf.fusion.scene import Scene
 
 hookspec = pluggy.HookspecMarker("jrf")
 hookimpl = pluggy.HookimplMarker("jrf")
@@ -153,11 +151,43 @@ class LocalRule(FusionRule, Protocol):
         """How far, in pixels."""
 
 
+class Scene(Protocol):
+    """Aligned sources that are too large to hold, as a `SurveyingRule` is shown them."""
+
+    @property
+    def shape(self) -> Shape:
+        """That of the fused image."""
+
+    @property
+    def depth(self) -> int:
+        """The level of the pyramid at which a whole image is small enough to hold."""
+
+    @property
+    def margin(self) -> int:
+        """What a chunk has beyond the part that is kept of it, in pixels."""
+
+    @property
+    def coarse(self) -> Pixels:
+        """(n_sources, ...): nearly the sources at level `depth`, with what is missing filled in."""
+
+    def sample(self, workers: Workers) -> Pixels:
+        """(n_sources, ...): filled patches from all over the scene, joined along the first axis."""
+
+    def gather(self, look: Callable[[Pixels], Pixels], workers: Workers) -> Pixels:
+        """Join what `look` makes of each filled chunk: any number of images at level `depth`."""
+
+    def fill(self, sources: Pixels, box: Box, workers: Workers) -> None:
+        """`filters.inpaint` on a chunk of the sources, as it would be on the whole of them."""
+
+    def cut(self, coarse: Pixels, box: Box) -> Pixels:
+        """A copy of a chunk's part of an image at level `depth`."""
+
+
 @runtime_checkable
 class SurveyingRule(FusionRule, Protocol):
     """A rule that can fuse large images by chunk, once it has looked over all of them."""
 
-    def survey(self, scene: "Scene", workers: Workers) -> ChunkFusion:
+    def survey(self, scene: Scene, workers: Workers) -> ChunkFusion:
         """Gather the statistics and the low frequencies, and give what then fuses a chunk."""
 
 

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from jrf import kernels
-from jrf.arrays import Pixels
+from jrf.core.arrays import Pixels
+from jrf.core.threads import SERIAL, Workers
 from jrf.filters import volume
-from jrf.threads import SERIAL, Workers
 
 RUN = 64  # pixels
 

@@ -2,9 +2,10 @@
 
 from scipy.sparse import csr_array
 
-from jrf.arrays import Array, Floats, Indices, Pixels
+from jrf.core.arrays import Array, Floats, Indices, Pixels
 
 LEVEL: str
+LEVELS: list[str]
 LANES: int
 SPLINE_MARGIN: int
 

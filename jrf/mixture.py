@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jrf import kernels
-from jrf.arrays import Array, Floats, Pixels
+from jrf.core.arrays import Array, Floats, Pixels
 from jrf.hookspecs import Family, LearningFamily
 
 LANES = kernels.LANES

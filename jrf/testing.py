@@ -13,9 +13,9 @@ import numpy as np
 
 import jrf
 from jrf import geometry, hookspecs, registry
-from jrf.arrays import Array, Floats, Pixels, Shape
+from jrf.core.arrays import Array, Floats, Pixels, Shape
+from jrf.core.threads import SERIAL, Workers
 from jrf.experiments import landscape
-from jrf.threads import SERIAL, Workers
 
 __all__ = [
     "check_family",

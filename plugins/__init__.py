@@ -7,11 +7,12 @@ import jrf
 from jrf.formation import Formation
 from jrf.fusion.sage import Sage
 
-from .bspline import BSpline
 from .families import Gaussian, StudentT
-from .fusion import DefaultRule, Laplacian, Mean
+from .fusion.default import DefaultRule
+from .fusion.simple import Laplacian, Mean
 from .metrics import AverageGradient, EdgePreservation, MutualInformation, StructuralSimilarity
 from .placements import Correlation, Features, Nominal
+from .transforms.bspline import BSpline
 
 
 @jrf.hookimpl

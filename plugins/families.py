@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jrf import kernels
-from jrf.arrays import Floats, Pixels
+from jrf.core.arrays import Floats, Pixels
 
 DOF_RANGE = (0.5, 200.0)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jrf import Workers, filters, kernels
-from jrf.arrays import Pixels
+from jrf.core.arrays import Pixels
 from jrf.mixture import entropy
 
 

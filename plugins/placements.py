@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from jrf import InputError, Match, Scan, Workers, filters
-from jrf.arrays import Array, Floats, Pixels
+from jrf.core.arrays import Array, Floats, Pixels
 from jrf.errors import missing_extra
 from jrf.stitching.peaks import peaks
-from jrf.stitching.scan import Matches
+from jrf.ties import Matches
 
 PATCH = 6  # the radius of a corner's descriptor
 AGREEMENT = 1.5  # pixels

@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jrf
 from jrf import hookspecs, registry
+from jrf.core.threads import SERIAL
 from jrf.experiments import displace, landscape
 from jrf.formation import Formation, Patches
 from jrf.fusion.sage import Sage
-from jrf.threads import SERIAL
 
 FAMILIES = ["student-t", "gaussian"]
 

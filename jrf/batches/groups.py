@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import quote
 
-from jrf import tables
 from jrf.errors import InputError
-from jrf.io import counting_order
+from jrf.io import tables
+from jrf.io.names import counting_order
 
 Groups = str | os.PathLike[str] | Mapping[str, Iterable[str | os.PathLike[str]]]
 

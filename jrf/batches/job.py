@@ -8,11 +8,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from jrf import pipeline, rig
+from jrf.api.register import register
+from jrf.api.result import Result, load
+from jrf.batches import rig
 from jrf.batches.groups import folder_for
 from jrf.errors import InputError, without_warnings
-from jrf.output import folder, storage, writing
-from jrf.result import Result
+from jrf.io import atomic
+from jrf.output import folder
 
 Status = Literal["error", "failed", "doubtful", "ok"]  # the worst first
 
@@ -80,8 +82,8 @@ class Job:
 
     def registered(self) -> Result:
         if self.rig:
-            return rig.follow(storage.load(self.rig), self.files, **self.limits)
-        return without_warnings(pipeline.register, self.files, **self.options, **self.limits)
+            return rig.follow(load(self.rig), self.files, **self.limits)
+        return without_warnings(register, self.files, **self.options, **self.limits)
 
     def run(self) -> Outcome:
         """Only a failure to write is raised, since the other groups would meet it too."""
@@ -92,7 +94,7 @@ class Job:
             try:
                 result = self.registered()
                 made_from = self.made_from()
-                folder.save(result, draft, self.contents, overwrite=False)
+                result.save(draft, **vars(self.contents))
             except OSError:
                 raise
             except Exception as error:
@@ -103,7 +105,7 @@ class Job:
                 "outcome": {**asdict(outcome), "error": repr(outcome.error)},
                 "made_from": made_from,
             }
-            writing.write_text(json.dumps(record, indent=1), draft / RECORD)
+            atomic.write_text(json.dumps(record, indent=1), draft / RECORD)
             if self.folder.exists():
                 self.folder.rename(Path(scratch, "old"))
             draft.rename(self.folder)

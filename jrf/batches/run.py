@@ -13,20 +13,23 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jrf import hookspecs, io, registry
-from jrf import rig as rigs
+from jrf import hookspecs, registry
+from jrf.api.result import Result
 from jrf.batches import cluster
+from jrf.batches import rig as rigs
 from jrf.batches.groups import Groups, as_groups
 from jrf.batches.job import DRAFT, Job, Outcome
 from jrf.batches.summary import sum_up
+from jrf.core.memory import Budget, Memory
+from jrf.core.method import Frame, Method
+from jrf.core.threads import Progress, Workers
 from jrf.errors import InputError
-from jrf.lazy import Budget, Memory
-from jrf.output import folder, storage, writing
-from jrf.presets import Method
-from jrf.registration.models import model_of
-from jrf.resampling.frames import Frame
-from jrf.result import Result, Settings
-from jrf.threads import Progress, Workers
+from jrf.io import atomic
+from jrf.io.atomic import staged
+from jrf.io.names import Format
+from jrf.output import folder, storage
+from jrf.registration.data.models import model_of
+from jrf.registration.record import Settings
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -50,7 +53,7 @@ def batch(
     stack: bool = False,
     export: bool = False,
     report: bool = True,
-    format: io.Format | None = None,
+    format: Format | None = None,
     rig: int = 0,
     workers: int | None = None,
     scheduler: "str | Client | None" = None,
@@ -137,7 +140,7 @@ def _check(settings: Settings, rig: int) -> None:
 
 def _prepare(home: Path, jobs: Sequence[Job], *, overwrite: bool) -> None:
     groups = home / "groups"
-    writing.check(home, overwrite=overwrite or (groups / ".jrf-batch").exists())
+    atomic.check(home, overwrite=overwrite or (groups / ".jrf-batch").exists())
     inside = groups.resolve()
     for file in (file for job in jobs for file in job.files):
         if file.resolve().is_relative_to(inside):
@@ -174,8 +177,8 @@ def _rig(
     found = {job.group: result for job, result in cluster.each(client(), _estimate, chosen)}
     estimate = rigs.combine([result for job in chosen if (result := found[job.group])])
     record = storage.record_of(estimate, [None] * (len(estimate.grids) + 1))
-    with io.staged([file]) as (draft,):
-        writing.write_text(json.dumps({**record, "made_from": stamp}, indent=1), draft)
+    with staged([file]) as (draft,):
+        atomic.write_text(json.dumps({**record, "made_from": stamp}, indent=1), draft)
     return file
 
 

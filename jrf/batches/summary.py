@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from jrf import tables
 from jrf.batches.groups import folder_for
 from jrf.batches.job import Outcome
-from jrf.figures import in_pixels
-from jrf.output import writing
-from jrf.report import templates
+from jrf.core.figures import in_pixels
+from jrf.io import atomic, tables
+from jrf.output.folder import write_all
+from jrf.report.pages import templates
 
 
 def sum_up(outcomes: Sequence[Outcome], home: Path, *, linked: bool) -> None:
@@ -25,8 +25,8 @@ def sum_up(outcomes: Sequence[Outcome], home: Path, *, linked: bool) -> None:
         for x in outcomes
     ]
     table = tables.written([["group", "status", "error", "image", "reason"], *rows], ",")
-    writers: writing.Writers = {"summary.csv": partial(writing.write_text, table)}
-    writing.write_all(home, writers, (), 1, lambda _: _page(outcomes, linked=linked), None)
+    writers: atomic.Writers = {"summary.csv": partial(atomic.write_text, table)}
+    write_all(home, writers, (), 1, lambda _: _page(outcomes, linked=linked), None)
 
 
 def _page(outcomes: Sequence[Outcome], *, linked: bool) -> str:

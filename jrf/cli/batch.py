@@ -9,7 +9,7 @@ from typer import Argument, Option
 import jrf
 from jrf.cli import options as o
 from jrf.cli import terminal
-from jrf.figures import for_json
+from jrf.core.figures import for_json
 
 MOST_SHOWN = 10
 

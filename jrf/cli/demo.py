@@ -22,7 +22,7 @@ def demo(
     import numpy as np
 
     from jrf.experiments import SENSORS, displace, landscape
-    from jrf.report.sheet import contact_sheet
+    from jrf.report.previews import contact_sheet
 
     with terminal.working() as progress:
         check_new(output, overwrite=overwrite or output == PICTURE)

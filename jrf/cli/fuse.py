@@ -46,20 +46,22 @@ def fuse(
     Example:
       jrf fuse thermal.png visible.jpg -o fused.png --weight 2 --weight 1
     """
-    from jrf import io
-    from jrf.lazy import Budget
+    from jrf.core.memory import Budget
+    from jrf.io.atomic import staged
+    from jrf.io.files import encode, read_within
+    from jrf.io.names import PICTURE_DEPTHS
 
     targets = [output, origins] if origins else [output]
     with terminal.working(quiet=quiet) as progress:
         for target in targets:
             check_new(target, overwrite=overwrite)
-        with io.staged(targets, protected=files) as drafts:
+        with staged(targets, protected=files) as drafts:
             progress("Fusing", 0.1)
             most, first = (
                 Budget.of(max_memory).pixels / len(files),
                 place(polarity, files, "--polarity"),
             )
-            images = [io.read_within(file, most) for file in files]
+            images = [read_within(file, most) for file in files]
             fused = jrf.fuse(
                 images,
                 rule=rule,
@@ -69,14 +71,14 @@ def fuse(
                 max_memory=max_memory,
             )
             progress("Writing", 0.8)
-            depths = io.PICTURE_DEPTHS.get(output.suffix.lower())
-            io.encode(
+            depths = PICTURE_DEPTHS.get(output.suffix.lower())
+            encode(
                 _whole(fused, depths[-1]) if depths and fused.dtype.kind == "f" else fused,
                 drafts[0],
             )
             if origins:
                 places = jrf.source_map(images, fused, threads=threads)
-                io.encode(
+                encode(
                     places.changed(places.pixels.astype("u1" if len(files) < 256 else "u2")),
                     drafts[1],
                 )
@@ -99,7 +101,7 @@ def score(
     Example:
       jrf score thermal.png visible.jpg --fused fused.png
     """
-    from jrf.pipeline import METRICS
+    from jrf.fusion.quality import METRICS
 
     with terminal.working(quiet=True):
         scores = jrf.score(files, fused, metrics=metric or METRICS, threads=threads)

@@ -11,8 +11,8 @@ from typer import Argument, Option
 import jrf
 from jrf.cli import terminal
 from jrf.cli.options import Format, Json, MaxMemory, OutputFolder, Overwrite, Quiet, Threads
+from jrf.core.figures import for_json
 from jrf.errors import InputError
-from jrf.figures import for_json
 
 
 def mosaic(
@@ -63,22 +63,26 @@ def mosaic(
       jrf mosaic tiles -o out --grid 3x4 --order snake-rows
       jrf mosaic cycle2 -o out2 --positions out/positions.csv --placement nominal
     """
-    from jrf import io
-    from jrf.output import writing
-    from jrf.stitching.positions import read
+    from jrf.io import atomic
+    from jrf.io.files import read_series
+    from jrf.io.names import check_format
+    from jrf.stitching.poses import read_listing
 
     with terminal.working(quiet=quiet) as progress:
-        writing.check(output, overwrite=overwrite)
-        writing.check_format(format)
+        atomic.check(output, overwrite=overwrite)
+        check_format(format)
         counts = re.fullmatch(r"(\d{1,9})[x×,](\d{1,9})", (grid or "").lower())
         if grid is not None and not counts:
             raise InputError(f"--grid is {grid}. Give rows and columns, as in 3x4.")
         if len(files) == 1 and files[0].suffix.lower() in (".txt", ".csv"):
-            positions, files = files[0], [files[0].parent / name for name in read(files[0]).names]
+            positions, files = (
+                files[0],
+                [files[0].parent / name for name in read_listing(files[0]).names],
+            )
         else:
             files = _in_order(files)
         result = jrf.mosaic(
-            io.read_series(files[0]) if len(files) == 1 else files,
+            read_series(files[0]) if len(files) == 1 else files,
             positions=positions,
             pixel_size=pixel_size,
             grid=(int(counts[1]), int(counts[2])) if counts else None,
@@ -109,18 +113,18 @@ def mosaic(
 
 def _in_order(files: list[Path]) -> list[Path]:
     """A folder's images. Where a shell has put tile_10 before tile_2, that is undone."""
-    from jrf import io
+    from jrf.io.names import counting_order, suffix_of
 
     if len(files) == 1 and files[0].is_dir():
         inside = sorted(files[0].iterdir())
-        files = [each for each in inside if io.suffix_of(each.name) and each.name[0] != "."]
+        files = [each for each in inside if suffix_of(each.name) and each.name[0] != "."]
     else:
         names = [str(file) for file in files]
         digits = [re.sub(r"\D", "", name) for name in names]
         one_series = len({re.sub(r"\d+", "0", name) for name in names}) == 1
         if not one_series or (names != sorted(names) and digits != sorted(digits)):
             return files  # the user's own order
-    return sorted(files, key=io.counting_order)
+    return sorted(files, key=counting_order)
 
 
 def _outcome(result: "jrf.Mosaic") -> dict[str, object]:

@@ -46,15 +46,16 @@ def apply(
       jrf apply out labels.nii.gz -s ct.nii.gz -o moved.nii.gz --interpolation label
       jrf apply pet_to_ct pet.nii -s 1 --then ct_to_mr -s 1 -o pet_on_mr.nii
     """
-    from jrf import io
+    from jrf.io.atomic import staged
+    from jrf.io.files import encode
 
     with terminal.working(quiet=True):
         check_new(output, overwrite=overwrite)
         route = _route([result, *(then or ())], source, target)
-        with io.staged([output], protected=[image]) as (draft,):
+        with staged([output], protected=[image]) as (draft,):
             how = cast(Any, interpolation)
             moved = route.apply(image, interpolation=how, threads=threads, max_memory=max_memory)
-            io.encode(moved, draft)
+            encode(moved, draft)
     if not quiet:
         terminal.say(f"Wrote {output}")
 
@@ -78,8 +79,8 @@ def points(
     Example:
       jrf points out cells.csv -s thermal.png -o cells_moved.csv
     """
-    from jrf import io
-    from jrf.output.points import move_points
+    from jrf.io.atomic import staged
+    from jrf.output.tables import move_points
 
     with terminal.working(quiet=True):
         moved = move_points(table, _route([result, *(then or ())], source, target))
@@ -87,7 +88,7 @@ def points(
             terminal.show_bytes(moved)
             return
         check_new(output, overwrite=overwrite, image=False)
-        with io.staged([output], protected=[table]) as (draft,):
+        with staged([output], protected=[table]) as (draft,):
             draft.write_bytes(moved)
 
 

@@ -50,9 +50,9 @@ def place(wanted: str, names: Sequence[str | Path | None], option: str) -> int:
 
 
 def check_new(file: Path, *, overwrite: bool, image: bool = True) -> None:
-    from jrf import io
+    from jrf.io.names import SUFFIXES, suffix_of
 
-    if image and not io.suffix_of(file.name):
-        raise InputError(f"The name {file} must end in one of {', '.join(io.SUFFIXES)}.")
+    if image and not suffix_of(file.name):
+        raise InputError(f"The name {file} must end in one of {', '.join(SUFFIXES)}.")
     if file.exists() and not overwrite:
         raise InputError(f"{file} exists. Choose another name, or pass --overwrite.")

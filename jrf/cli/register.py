@@ -57,12 +57,12 @@ def register(
       jrf register mr.nii.gz ct_folder -o out --export
       jrf register movie.tif -o out --transform rigid --no-fuse
     """
-    from jrf import inputs
-    from jrf.lazy import Budget
-    from jrf.output import folder, writing
+    from jrf.core.memory import Budget
+    from jrf.io import atomic, inputs
+    from jrf.output import folder
 
     with terminal.working(quiet=quiet) as progress:
-        writing.check(output, overwrite=overwrite)
+        atomic.check(output, overwrite=overwrite)
         progress("Reading", 0)
         single = len(files) == 1
         bands = files[0].name if single else stack
@@ -102,8 +102,8 @@ def register(
                 progress(stage, done)
                 getattr(result, name)
         progress("Writing", 0.8)
-        folder.save(
-            result, output, contents, overwrite=overwrite, protected=[*files, *(mask or ())]
+        result.save(
+            output, overwrite=overwrite, protected=[*files, *(mask or ())], **vars(contents)
         )
     if as_json:
         terminal.show_json(

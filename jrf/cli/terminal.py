@@ -10,8 +10,8 @@ from typing import Any
 import typer
 
 import jrf
+from jrf.core.figures import for_json, in_pixels
 from jrf.errors import AlignmentWarning, InputError
-from jrf.figures import for_json, in_pixels
 
 BAD_INPUT, NOT_OK = 2, 3
 COLOURS = {"ok": "green", "doubtful": "yellow", "failed": "red", "error": "red"}

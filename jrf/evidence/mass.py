@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jrf import kernels
-from jrf.arrays import Floats
+from jrf.core.arrays import Floats
 from jrf.errors import InputError
 
 LARGEST_FRAME = 64  # a focal set is a bit mask

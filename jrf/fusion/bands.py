@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from jrf import filters, kernels
-from jrf.arrays import Pixels, Shape
-from jrf.threads import Workers
+from jrf.core.arrays import Pixels, Shape
+from jrf.core.threads import Workers
 
 CONFLICT, PRIORITY = (0.12, 0.17), (2, 150)  # from one to the other, as `ranks_of` explains
 RANK_PIXELS = 1 << 16

@@ -1,8 +1,8 @@
 """The papers' estimator of the fused image, over whole images."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 
@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jrf import filters
-from jrf.arrays import Indices, Pixels, Shape
-from jrf.formation import Formation, Patches, Summary, log_likelihood, newton_step
+from jrf.core.arrays import Indices, Pixels, Shape
+from jrf.core.method import Method
+from jrf.core.threads import Workers
+from jrf.formation import Fields, Formation, Patches, Summary, log_likelihood, newton_step
 from jrf.fusion import bands
 from jrf.mixture import LANES, Samples
-from jrf.threads import Workers
 
 SAMPLES_PER_BATCH = 12_000
 WHITE = np.float32(255)
@@ -174,3 +175,28 @@ class _Layout:
         for axis, length in enumerate(self.shape, 1):
             values = values.take(1 + np.arange(length) // self.side, axis)
         return values
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """A fusion rule that goes on from a registration's mixtures, and keeps alpha and beta."""
+
+    formation: Formation
+    members: Sequence[int]  # the images that its mixtures were fitted to
+    kept: Sequence[int]  # the images that will be the sources
+    method: Method
+    n_images: int
+    fields: list[Fields] = field(default_factory=list)
+
+    def fuse(self, sources: Pixels, workers: Workers) -> Pixels:
+        formation, members = self.formation, self.members
+        if sorted(members) == sorted(self.kept):
+            formation = formation.reordered([members.index(index) for index in self.kept])
+        else:
+            formation = replace(formation, joint=None, noise=None)
+        rule = Sage(formation, self.method.window, coefficients=self.method.coefficients)
+        found = rule.estimate(sources, workers)
+        alpha, beta = (np.zeros((self.n_images, *sources.shape[1:]), t) for t in ("f4", "i1"))
+        alpha[list(self.kept)], beta[list(self.kept)] = found.alpha, found.beta
+        self.fields.append((alpha, beta))
+        return found.fused

@@ -7,20 +7,21 @@ from functools import cache
 
 import numpy as np
 
-from jrf import filters, geometry, lazy
-from jrf.arrays import Box, Pixels, Shape
+from jrf import filters, geometry
+from jrf.core import lazy
+from jrf.core.arrays import Box, Pixels, Shape
+from jrf.core.image import Grid, Image, all_eight_bit
+from jrf.core.limits import MOST_PIXELS
+from jrf.core.memory import Budget
+from jrf.core.threads import Workers
 from jrf.errors import InputError
-from jrf.fusion.sources import Source, all_eight_bit, fuse_sources, load_sources, scale_for, weighed
+from jrf.fusion.sources import Source, fuse_sources, load_sources, scale_for, weighed
 from jrf.geometry import MatrixMap, PointMap
 from jrf.hookspecs import ChunkFusion, FusionRule, LocalRule, SurveyingRule
-from jrf.image import Grid, Image
-from jrf.inputs import naming
-from jrf.lazy import Budget
-from jrf.limits import MOST_PIXELS
-from jrf.overview import pass_over, spread_boxes
-from jrf.resampling import parts
+from jrf.io.inputs import naming
+from jrf.resampling.overview import pass_over, spread_boxes
 from jrf.resampling.resample import warp
-from jrf.threads import Workers
+from jrf.resampling.route import part_for, shrinkage
 
 SHALLOWEST = 2
 COARSE_SHARE = 0.04  # of the pixels that a job in memory may have, for each coarse copy of them
@@ -50,7 +51,7 @@ def fuse_any(
     threads, stretch = workers.count, not all_eight_bit(images)
 
     @cache
-    def prepared() -> tuple[Scene, ChunkFusion]:
+    def prepared() -> tuple[ChunkedScene, ChunkFusion]:
         with Workers(threads) as own:
             surveyed = own.map(lambda source: _surveyed(source, own, stretch=stretch), sources)
             scene = plan.surveyed(surveyed, own)
@@ -71,25 +72,15 @@ def fuse_any(
             )
         return whole.cropped(lazy.within(box, outer))
 
-    plan, rgb = Scene.planned(sources, grid.shape, rule, budget), any(x.rgb for x in images)
+    plan, rgb = ChunkedScene.planned(sources, grid.shape, rule, budget), any(x.rgb for x in images)
     kind = np.empty((1,) * len(grid.shape) + (3,) * rgb, np.float32 if stretch else np.uint8)
     model = Image(kind, channel_axis=-1 if rgb else None, rgb=rgb)
     return model.computed(grid, make, plan.chunk)
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
-    """Aligned sources that are too large to hold, as a `SurveyingRule` is shown them.
-
-    Attributes
-    ----------
-    depth
-        The level of the pyramid at which a whole image is small enough to hold.
-    margin
-        What a chunk has beyond the part that is kept of it, in pixels.
-    coarse
-        (n_sources, ...): nearly the sources at level `depth`, with what is missing filled in.
-    """
+class ChunkedScene:
+    """The `jrf.Scene` of sources that are fused by chunk."""
 
     sources: Sequence[Source]
     shape: Shape
@@ -102,12 +93,12 @@ class Scene:
     @classmethod
     def planned(
         cls, sources: Sequence[Source], shape: Shape, rule: FusionRule, budget: Budget
-    ) -> "Scene":
+    ) -> "ChunkedScene":
         ndim, excess = len(shape), math.prod(shape) * len(sources) / (COARSE_SHARE * budget.pixels)
         depth = max(SHALLOWEST, math.ceil(math.log2(excess) / ndim))
         depth = min(depth, max(SHALLOWEST, int(math.log2(sorted(shape)[-2] / 8))))
         margin = rule.margin if isinstance(rule, LocalRule) else max(MARGIN[ndim], 6 << depth)
-        reads = [parts.shrinkage(s.to_index, shape) if s.to_index else 1 for s in sources]
+        reads = [shrinkage(s.to_index, shape) if s.to_index else 1 for s in sources]
         colour = 2 * any(source.image.rgb for source in sources)
         cost = (
             0.7 * len(sources)
@@ -117,7 +108,7 @@ class Scene:
         chunk = budget.chunk(shape, cost, (max(UNIT[ndim], 1 << depth),) * ndim, margin)
         return cls(sources, shape, rule, depth, margin, chunk)
 
-    def surveyed(self, sources: Sequence[Source], workers: Workers) -> "Scene":
+    def surveyed(self, sources: Sequence[Source], workers: Workers) -> "ChunkedScene":
         """With these sources, which have their scales, and with `coarse` if the rule needs it."""
         scene, whole = replace(self, sources=sources), tuple(slice(0, n) for n in self.shape)
         if not isinstance(self.rule, SurveyingRule):
@@ -154,12 +145,10 @@ class Scene:
         return replace(scene, coarse=coarse)
 
     def sample(self, workers: Workers) -> Pixels:
-        """(n_sources, ...): filled patches from all over the scene, joined along the first axis."""
         boxes = spread_boxes(self.shape, SAMPLE[len(self.shape)], N_SAMPLES, 2**self.depth)
         return np.concatenate([self._filled(box, workers) for box in boxes], 1)
 
     def gather(self, look: Callable[[Pixels], Pixels], workers: Workers) -> Pixels:
-        """Join what `look` makes of each filled chunk: any number of images at level `depth`."""
         whole = None
         for box in lazy.boxes(self.shape, self.chunk):
             outer = self.around(box)
@@ -172,12 +161,10 @@ class Scene:
         return whole
 
     def fill(self, sources: Pixels, box: Box, workers: Workers) -> None:
-        """`filters.inpaint` on a chunk of the sources, as it would be on the whole of them."""
         for source, coarse in zip(sources, self.coarse, strict=True):
             filters.inpaint(source, workers, (self.depth, self.cut(coarse, box)))
 
     def cut(self, coarse: Pixels, box: Box) -> Pixels:
-        """A copy of a chunk's part of an image at level `depth`."""
         return coarse[lazy.halved(box, self.depth)].copy()
 
     def around(self, box: Box) -> Box:
@@ -187,7 +174,7 @@ class Scene:
         def cut(source: Source) -> Source:
             if source.to_index is None:
                 return replace(source, image=source.image.cropped(box))
-            image, to_index = parts.part_for(source.image, source.to_index, box)
+            image, to_index = part_for(source.image, source.to_index, box)
             return replace(source, image=image, to_index=to_index)
 
         return workers.map(cut, self.sources)

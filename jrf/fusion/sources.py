@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jrf import filters, kernels
-from jrf.arrays import Array, Pixels, Shape
+from jrf.core.arrays import Array, Pixels, Shape
+from jrf.core.image import LUMINANCE, Grid, Image, all_eight_bit
+from jrf.core.threads import Workers
 from jrf.errors import InputError
+from jrf.filters import TAIL, nonempty_span, span_of
 from jrf.geometry import PointMap
 from jrf.hookspecs import FusionRule, PreparingRule, WeighingRule
-from jrf.image import ALL_MISSING, LUMINANCE, Grid, Image
-from jrf.inputs import index_into, naming
-from jrf.overview import RANGE_SAMPLE, Pass
+from jrf.io.inputs import index_into, naming
+from jrf.resampling.overview import Pass
 from jrf.resampling.resample import SHORT_TYPES, store, warp
-from jrf.threads import Workers
 
-TAIL = 0.001  # the share of values at each end that is clipped
 LEAST_WEIGHT = 1e-3  # of the largest
 CHUNK = 1 << 15
 
@@ -46,27 +46,11 @@ def grey_levels(image: Image, *, stretch: bool, out: Pixels | None = None) -> tu
     return scale.apply(values, out), scale
 
 
-def span_of(values: Array, *, stretch: bool) -> tuple[float, float]:
-    """The values that stand for black and white."""
-    if not np.isfinite(values.flat[0]) and not np.isfinite(values).any():
-        raise InputError(ALL_MISSING)
-    low, high = filters.robust_range(values, TAIL, RANGE_SAMPLE) if stretch else (0, 255)
-    return _opened(low, high)
-
-
 def scale_for(found: Pass, *, stretch: bool) -> Scale:
     """The scale that `grey_levels` would give a lazy image."""
     low, high = filters.range_of(found.neighbours, TAIL) if stretch else (0, 255)
-    low, high = _opened(*((low, high) if low < high else found.extremes))
+    low, high = nonempty_span(*((low, high) if low < high else found.extremes))
     return Scale(found.overview.offset, low, 255 / (high - low))
-
-
-def _opened(low: float, high: float) -> tuple[float, float]:
-    return low, high if high - low > 1e-35 else low + max(1, abs(low))
-
-
-def all_eight_bit(images: Sequence[Image]) -> bool:
-    return all(image.dtype == np.uint8 for image in images)
 
 
 @dataclass(frozen=True)

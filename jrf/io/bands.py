@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jrf import lazy
+from jrf.core import lazy
+from jrf.core.image import Image
 from jrf.errors import InputError
-from jrf.image import Image
 
 
 def joined(frames: Sequence[Image]) -> Image:

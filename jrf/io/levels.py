@@ -6,10 +6,10 @@ from itertools import product
 
 import numpy as np
 
-from jrf import lazy
-from jrf.arrays import Array, Box, Shape
-from jrf.image import Image
-from jrf.lazy import TILE, LazyArray
+from jrf.core import lazy
+from jrf.core.arrays import Array, Box, Shape
+from jrf.core.image import Image
+from jrf.core.lazy import TILE, LazyArray
 
 SMALLEST = 1024  # the side that the last level fits in
 PIXELS_PER_CHUNK = 1 << 20

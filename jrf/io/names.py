@@ -2,9 +2,10 @@
 
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
-from jrf.image import Image
+from jrf.core.image import Image
+from jrf.errors import InputError
 
 TIFF_SUFFIXES = (".tif", ".tiff", ".ome.tif", ".ome.tiff")
 ZARR_SUFFIXES = (".zarr", ".ome.zarr")
@@ -52,3 +53,18 @@ def suffix_for(image: Image, wanted: str | None = None) -> str:
 
 def is_map(image: Image) -> bool:
     return image.space not in (None, "RAS", "µm")
+
+
+def check_format(format: str | None) -> None:
+    if format not in (None, *get_args(Format)):
+        raise InputError(f"format is {format!r}. Choose from {', '.join(get_args(Format))}.")
+
+
+def in_format(
+    image: Image, stem: str, format: Format | None, wanted: str | None = None
+) -> tuple[str, Image]:
+    """A file name for an image, and the image as its writer needs it."""
+    if format is None:
+        return stem + suffix_for(image, wanted), image
+    suffix = ".ome.zarr" if format == "zarr" else ".tif" if is_map(image) else ".ome.tif"
+    return stem + suffix, image.deferred().changed()

@@ -1,8 +1,8 @@
-"""A registration's output folder."""
+"""The output folders of a registration and of a mosaic."""
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePath
@@ -10,15 +10,29 @@ from typing import Any
 
 import numpy as np
 
-from jrf import geometry, io, report
+from jrf import geometry
+from jrf.core.image import Image
+from jrf.core.threads import Workers
 from jrf.errors import InputError
 from jrf.geometry import MatrixMap
-from jrf.image import Image
+from jrf.io.atomic import Writers, check, staged, write_text
+from jrf.io.bands import joined
+from jrf.io.files import copy_with_affine, encode, encode_times, holds, read_within
+from jrf.io.names import (
+    TIFF_SUFFIXES,
+    Format,
+    check_format,
+    in_format,
+    suffix_of,
+)
 from jrf.output import storage
-from jrf.output.motion import motion_table
-from jrf.output.writing import Writers, check, check_format, in_format, write_all, write_text
+from jrf.output.tables import motion_table
+from jrf.registration.record import Record
+from jrf.report import pages
+from jrf.report.pages import mosaic_page
 from jrf.resampling.route import Route
-from jrf.result import Result
+from jrf.stitching.poses import as_csv, as_fiji
+from jrf.stitching.record import MosaicRecord
 
 Layouts = list[dict[str, Any] | None]
 
@@ -32,7 +46,7 @@ class Contents:
     header_only: bool
     export: bool
     report: bool
-    format: io.Format | None = None
+    format: Format | None = None
 
     def __post_init__(self) -> None:
         check_format(self.format)
@@ -40,53 +54,47 @@ class Contents:
             raise InputError("Files whose headers alone are corrected take no stack or format.")
 
 
-def save(
-    result: Result,
-    folder: Path,
-    contents: Contents,
-    *,
-    overwrite: bool,
-    protected: Sequence[Path] = (),
+def save_record(
+    result: Record, fused: Image | None, folder: Path, contents: Contents, protected: Sequence[Path]
 ) -> None:
-    check(folder, overwrite=overwrite)
     writers, layouts = _corrected(result) if contents.header_only else _resampled(result, contents)
     layouts.append(None)
-    if contents.fuse:
-        name, fused = in_format(result.fused, "fused", contents.format)
-        writers[name], layouts[-1] = partial(io.encode, fused), storage.layout_of(fused, name)
+    if fused:
+        name, formatted = in_format(fused, "fused", contents.format)
+        writers[name], layouts[-1] = partial(encode, formatted), storage.layout_of(formatted, name)
     if contents.export:
         writers |= _exported(result)
-    picture = (name, result.fused) if contents.fuse else None
+    picture = (name, fused) if fused else None
     record = json.dumps(storage.record_of(result, layouts), indent=1, allow_nan=False)
     writers |= {
         "motion.csv": partial(write_text, motion_table(result)),
         storage.RECORD: partial(write_text, record),
     }
     sources = [*protected, *(image.path for image in result.images or () if image.path)]
-    page = partial(report.page, result) if contents.report and result.images else None
+    page = partial(pages.page, result) if contents.report and result.images else None
     lazy = not contents.header_only and any(image.is_lazy for image in result.aligned)
     write_all(folder, writers, sources, 1 if lazy else result.threads, page, picture)
 
 
-def _resampled(result: Result, contents: Contents) -> tuple[Writers, Layouts]:
+def _resampled(result: Record, contents: Contents) -> tuple[Writers, Layouts]:
     images = result.aligned
     if not contents.stack:
         files = {f"aligned/{name}": x for name, x in _named(images, contents.format).items()}
         writers: Writers = {name: partial(_write, image) for name, image in files.items()}
         return writers, [storage.layout_of(image, name) for name, image in files.items()]
-    whole = io.joined(images).changed(name="stack" if contents.stack is True else contents.stack)
+    whole = joined(images).changed(name="stack" if contents.stack is True else contents.stack)
     [(name, whole)] = _named([whole], contents.format).items()
-    if images[0].channel_axis is not None and io.suffix_of(name).lower() not in io.TIFF_SUFFIXES:
+    if images[0].channel_axis is not None and suffix_of(name).lower() not in TIFF_SUFFIXES:
         name += ".tif"
     layouts: Layouts = [
         storage.layout_of(x, f"aligned/{name}", frame) for frame, x in enumerate(images)
     ]
     if images[0].channel_axis is None:
-        return {f"aligned/{name}": partial(io.encode, whole)}, layouts
-    return {f"aligned/{name}": partial(io.encode_times, images)}, layouts
+        return {f"aligned/{name}": partial(encode, whole)}, layouts
+    return {f"aligned/{name}": partial(encode_times, images)}, layouts
 
 
-def _corrected(result: Result) -> tuple[Writers, Layouts]:
+def _corrected(result: Record) -> tuple[Writers, Layouts]:
     """Copies whose own affines lead into the reference's world."""
     if result.images is None:
         raise InputError("A loaded result has no files whose headers could be corrected.")
@@ -101,11 +109,11 @@ def _corrected(result: Result) -> tuple[Writers, Layouts]:
                 f"{image.name} and the reference must both be NIfTI or both be GeoTIFF."
             )
         affine = transform.inverse.matrix @ image.affine
-        writers[f"aligned/{name}"] = partial(io.copy_with_affine, image, affine)
+        writers[f"aligned/{name}"] = partial(copy_with_affine, image, affine)
     return writers, [None] * len(writers)
 
 
-def _exported(result: Result) -> Writers:
+def _exported(result: Record) -> Writers:
     writers: Writers = {}
     for index in range(len(result.grids)):
         route = result.route(index, result.reference)
@@ -123,12 +131,12 @@ def _write_field(route: Route, file: Path) -> None:
     file.write_bytes(route.to_itk_field())
 
 
-def _named(images: Sequence[Image], format: io.Format | None) -> dict[str, Image]:
+def _named(images: Sequence[Image], format: Format | None) -> dict[str, Image]:
     """Each image's own file name, with a number added where two would be the same."""
     named, taken = {}, set()
     for index, image in enumerate(images):
         given = PurePath(image.name or "").name or str(index)
-        own = io.suffix_of(given)
+        own = suffix_of(given)
         stem, (suffix, image) = given.removesuffix(own), in_format(image, "", format, own)
         while (stem + suffix).casefold() in taken:
             stem += f"-{index}"
@@ -138,7 +146,67 @@ def _named(images: Sequence[Image], format: io.Format | None) -> dict[str, Image
 
 
 def _write(image: Image, file: Path) -> None:
-    if image.path and io.suffix_of(image.path.name) == io.suffix_of(file.name) and io.holds(image):
+    if image.path and suffix_of(image.path.name) == suffix_of(file.name) and holds(image):
         shutil.copyfile(image.path, file)  # the reference, bit for bit
     else:
-        io.encode(image, file)
+        encode(image, file)
+
+
+def save_mosaic(
+    mosaic: MosaicRecord,
+    folder: Path,
+    format: Format | None,
+    protected: Sequence[Path],
+    *,
+    overwrite: bool,
+) -> None:
+    check(folder, overwrite=overwrite)
+    check_format(format)
+    (name, image), names = in_format(mosaic.image, "mosaic", format, ".tif"), mosaic.names
+    texts = {
+        "positions.csv": as_csv(names, mosaic.poses, mosaic.verdicts),
+        "TileConfiguration.txt": as_fiji(names, mosaic.poses),
+    }
+    writers: Writers = {
+        name: partial(encode, image),
+        **{name: partial(write_text, text) for name, text in texts.items()},
+    }
+    sources = [*protected, *(tile.path for tile in mosaic.scan.tiles if tile.path)]
+    write_all(
+        folder, writers, sources, mosaic.threads, partial(mosaic_page, mosaic), (name, mosaic.image)
+    )
+
+
+def write_all(
+    folder: Path,
+    writers: Writers,
+    sources: Sequence[Path],
+    threads: int | None,
+    page: Callable[[Image | None], str] | None,
+    picture: tuple[str, Image] | None,
+) -> None:
+    """Write every file or none, and none over a source.
+
+    The report is a `page` about one of the images, which is named in `picture`. If that is lazy,
+    the page is given what was written of it, so that it is not computed again.
+    """
+    names = [*writers, *["report.html"] * bool(page)]
+    with (
+        staged([folder / name for name in names], sources) as files,
+        Workers(threads) as workers,
+    ):
+        drafts = dict(zip(names, files, strict=True))
+
+        def write(name: str) -> None:
+            if name in writers:
+                writers[name](drafts[name])
+            elif page:
+                shown = picture and (read_within(drafts[picture[0]], 0) if lazy else picture[1])
+                write_text(page(shown), drafts[name])
+
+        lazy = picture is not None and picture[1].is_lazy
+        if lazy:  # each has threads of its own, and takes all of the memory
+            for name in names:
+                write(name)
+        else:
+            workers.map(write, reversed(names))

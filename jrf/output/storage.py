@@ -2,43 +2,41 @@
 
 import json
 import math
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 
-from jrf import geometry, hookspecs, io, registry
+from jrf import geometry, hookspecs, registry
+from jrf.core.figures import for_json
+from jrf.core.image import Grid, Image
+from jrf.core.limits import check_shape, checked_affine
+from jrf.core.method import Method
 from jrf.errors import InputError
-from jrf.figures import for_json
 from jrf.formation import Formation
-from jrf.image import Grid, Image
-from jrf.limits import check_shape, checked_affine
+from jrf.io.files import read, read_frames
 from jrf.mixture import Mixture
-from jrf.model import Model
-from jrf.presets import Method
-from jrf.registration.verdict import Status, Verdict
-from jrf.result import Result, Settings
+from jrf.registration.quality.verdict import Status, Verdict
+from jrf.registration.record import Model, Record, Settings
+
+Loaded = TypeVar("Loaded", bound=Record)
 
 FORMAT = 1
 RECORD = "transforms.json"
 MIXTURE_ARRAYS = ("weights", "means", "scales", "dof")
 
 
-def load(path: str | os.PathLike[str]) -> Result:
-    """The result that `Result.save` wrote, from its folder or its ``transforms.json``.
-
-    That file alone is enough for `map_points` and `apply`. Loading runs none of its content.
-    """
-    file = Path(path) / RECORD if Path(path).is_dir() else Path(path)
+def read_record(path: Path, kind: type[Loaded]) -> Loaded:
+    """The record in a folder or its ``transforms.json``, as an instance of `kind`."""
+    file = path / RECORD if path.is_dir() else path
     with _reading(file):
         record = json.loads(file.read_bytes())
         if record["format"] != FORMAT:
             raise InputError(f"It has format {record['format']!r}, which needs a newer jrf.")
-        return _result(record, file)
+        return _record(record, file, kind)
 
 
 @contextmanager
@@ -57,9 +55,9 @@ def layout_of(image: Image, file: str, frame: int | None = None) -> dict[str, An
     return {"file": file, "frame": frame, "channel_axis": image.channel_axis, "rgb": image.rgb}
 
 
-def record_of(result: Result, layouts: Sequence[dict[str, Any] | None]) -> dict[str, Any]:
+def record_of(result: Record, layouts: Sequence[dict[str, Any] | None]) -> dict[str, Any]:
     """The layouts are those of the aligned images and then the fused one; None if not written."""
-    settings, model = result.settings, result.model
+    settings, model = result.settings, result.fitted
     transforms = [transform.to_dict() for transform in result.from_frame]
     name = settings.transform
     if not isinstance(name, str):
@@ -103,7 +101,7 @@ def record_of(result: Result, layouts: Sequence[dict[str, Any] | None]) -> dict[
     }
 
 
-def _result(record: dict[str, Any], path: Path) -> Result:
+def _record(record: dict[str, Any], path: Path, kind: type[Loaded]) -> Loaded:
     settings = Settings(**{**record["settings"], "method": Method(**record["settings"]["method"])})
     transforms = registry.get(hookspecs.jrf_transform_models, str(settings.transform))
     entries, fitted = record["images"], record["model"]
@@ -131,7 +129,7 @@ def _result(record: dict[str, Any], path: Path) -> Result:
         file = folder / layout["file"]
         if not file.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"{folder / RECORD} names {layout['file']}, which is outside it.")
-        image = io.read(file) if layout["frame"] is None else io.read_frames(file)[layout["frame"]]
+        image = read(file) if layout["frame"] is None else read_frames(file)[layout["frame"]]
         pixels, axis = image.pixels, image.channel_axis if image.is_lazy else layout["channel_axis"]
         if not image.is_lazy:
             pixels = image.channels[0] if axis is None else np.moveaxis(image.channels, 0, axis)
@@ -144,7 +142,7 @@ def _result(record: dict[str, Any], path: Path) -> Result:
             name=None if index is None else grids[index].name,
         )
 
-    result = Result(
+    result = kind(
         grids=grids,
         from_frame=tuple(transforms.from_dict(entry["transform"]) for entry in entries),
         reference=reference,

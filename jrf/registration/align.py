@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jrf import geometry
-from jrf.arrays import Flags, Floats
+from jrf.core.arrays import Flags, Floats
 from jrf.hookspecs import Transform
-from jrf.linear import motions_of
-from jrf.registration.engine import Fit, Run, descend
+from jrf.registration.data.group import Group
+from jrf.registration.data.models import Models, Named, model_of, motions_of, nearest_under
+from jrf.registration.data.pyramid import Pyramid
 from jrf.registration.finish import SHARP, challenge, finish, vagueness
-from jrf.registration.group import Group
-from jrf.registration.ladder import MIDDLE_SIDE, Located, locate
-from jrf.registration.models import Models, Named, model_of, nearest_under
-from jrf.registration.overlay import may_have_captured, unveiled
-from jrf.registration.pyramid import Pyramid
-from jrf.registration.support import Chains, Sets, Survey, merged, nearest
+from jrf.registration.matching.graph import MIDDLE_SIDE, Located, locate
+from jrf.registration.matching.measure import Chains, Sets, Survey, merged, nearest
+from jrf.registration.matching.overlay import may_have_captured, unveiled
+from jrf.registration.optimize.newton import Fit, descend
+from jrf.registration.settings import Run
 from jrf.registration.terms import Term
 
 ELSEWHERE = 3  # pixels

@@ -7,14 +7,15 @@ from typing import Self, cast
 
 import numpy as np
 
-from jrf.arrays import Flags, Floats
+from jrf.core.arrays import Flags, Floats
 from jrf.hookspecs import Deformation
-from jrf.registration.engine import Effort, Run, measure
-from jrf.registration.group import Group
-from jrf.registration.springs import Network, Stiffness, springs_of
-from jrf.registration.support import Survey, nearest
+from jrf.registration.data.group import Group
+from jrf.registration.data.windows import Windows
+from jrf.registration.matching.measure import Survey, nearest
+from jrf.registration.optimize.newton import measure
+from jrf.registration.optimize.springs import Network, Stiffness, springs_of
+from jrf.registration.settings import Effort, Run
 from jrf.registration.terms import Term
-from jrf.registration.windows import Windows
 
 # By dimension, in samples.
 FIRST_SIDE = {2: 48, 3: 24}

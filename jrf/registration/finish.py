@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jrf.arrays import Flags, Floats
-from jrf.linear import motions_of
-from jrf.registration.engine import Fit, Run, descend, refine
-from jrf.registration.group import Group
-from jrf.registration.ladder import COARSEST_SIDE, MIDDLE_SIDE
-from jrf.registration.models import Named, model_of
-from jrf.registration.support import GRID_SIDE, Survey
+from jrf.core.arrays import Flags, Floats
+from jrf.registration.data.group import Group
+from jrf.registration.data.models import Named, model_of, motions_of
+from jrf.registration.matching.graph import COARSEST_SIDE, MIDDLE_SIDE
+from jrf.registration.matching.measure import GRID_SIDE, Survey
+from jrf.registration.optimize.newton import Fit, descend, refine
+from jrf.registration.settings import Run
 
 VAGUE = 0.2  # samples; a level with a larger error shows too little that the images share
 SHARP = 0.5  # of that

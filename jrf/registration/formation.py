@@ -8,9 +8,9 @@ import numpy as np
 
 from jrf.formation import Expectation, Formation, Patches, Summary, log_likelihood
 from jrf.mixture import Mixture, Posterior, Samples
-from jrf.registration.group import Group
+from jrf.registration.data.group import Group
+from jrf.registration.data.windows import Batch, Windows
 from jrf.registration.terms import Pull
-from jrf.registration.windows import Batch, Windows
 
 WARM_UP = 5  # iterations of EM before new mixtures pull
 

@@ -10,15 +10,15 @@ from dataclasses import replace
 import numpy as np
 
 from jrf import geometry
-from jrf.arrays import Floats
+from jrf.core.arrays import Floats
 from jrf.hookspecs import Transform
 from jrf.registration.align import CLEAR_MISFIT, Alignment
-from jrf.registration.engine import Run
-from jrf.registration.group import Group
-from jrf.registration.models import Models, model_of
-from jrf.registration.pyramid import Pyramid
+from jrf.registration.data.group import Group
+from jrf.registration.data.models import Models, model_of
+from jrf.registration.data.pyramid import Pyramid
+from jrf.registration.matching.measure import FIRM, Chains, Sets, Survey, merged
+from jrf.registration.settings import Run
 from jrf.registration.stages import fit_stages
-from jrf.registration.support import FIRM, Chains, Sets, Survey, merged
 
 MOST_AT_ONCE = 10
 N_KEYS, TEAM = 8, 6

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from jrf.arrays import Floats
+from jrf.core.arrays import Floats
 from jrf.hookspecs import Transform
 from jrf.registration.align import Alignment, align, put_back
+from jrf.registration.data.group import Group
+from jrf.registration.data.models import Models, Named, model_of
+from jrf.registration.data.pyramid import Pyramid
 from jrf.registration.deform import deform
-from jrf.registration.engine import Run
-from jrf.registration.group import Group
-from jrf.registration.models import Models, Named, model_of
-from jrf.registration.pyramid import Pyramid
-from jrf.registration.support import FIRM, Sets, Survey, merged
+from jrf.registration.matching.measure import FIRM, Sets, Survey, merged
+from jrf.registration.settings import Run
 
 BEYOND_FITTING = 1.5  # times firm support: more than a field can wring from unrelated images
 

@@ -8,11 +8,11 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from jrf import kernels
-from jrf.arrays import Floats, Indices, Pixels
+from jrf.core.arrays import Floats, Indices, Pixels
 from jrf.hookspecs import Family
 from jrf.mixture import Mixture, Posterior, Samples, Statistics
-from jrf.registration.group import Group
-from jrf.registration.windows import Batch, Windows
+from jrf.registration.data.group import Group
+from jrf.registration.data.windows import Batch, Windows
 
 WARM_UP = 4  # iterations of EM before a new mixture pulls
 

@@ -1,20 +1,25 @@
-"""Small pictures of images on the outputs' grid."""
+"""The pictures in a report: small views of images, a deformation's mesh, and contact sheets."""
 
 import base64
 import io
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import PIL.Image
+import PIL.ImageDraw
+from numpy.typing import ArrayLike
 
 from jrf import filters, geometry
-from jrf.arrays import Array, Floats, Pixels
-from jrf.fusion.sources import grey_levels, span_of
+from jrf.core.arrays import Array, Floats, Pixels, Shape
+from jrf.core.image import Grid, Image
+from jrf.core.threads import SERIAL
+from jrf.filters import span_of
+from jrf.fusion.sources import grey_levels
 from jrf.geometry import MatrixMap, PointMap
-from jrf.image import Grid, Image
-from jrf.overview import overview_of
+from jrf.resampling.overview import overview_of
 from jrf.resampling.resample import sample
-from jrf.threads import SERIAL
 
 LONGEST_SIDE = {2: 900, 3: 360}
 LONGEST_OVERVIEW = 2600
@@ -96,3 +101,62 @@ def _url(levels: Array) -> str:
         buffer, "JPEG", quality=85
     )
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+CELLS, POINTS_PER_CELL = 24, 4  # along the longest side
+LARGEST_ZOOM = 20
+
+
+def meshes(to_index: PointMap, shape: Shape, views: Views) -> dict[str, Any]:
+    """What a map does beyond the nearest affine one, in each of the planes that a report shows."""
+    straight = MatrixMap(geometry.linearise(to_index, shape)).inverse
+    places = [_mesh(sides) for _, sides in views.planes]
+    shifts = []
+    for (to_grid, _), own in zip(views.planes, places, strict=True):
+        points = geometry.apply(to_grid, own.reshape(-1, len(shape)))
+        shifts.append(np.nan_to_num(straight(to_index(points)) - points).reshape(own.shape))
+    usual = np.percentile(np.concatenate([np.linalg.norm(s, axis=-1).ravel() for s in shifts]), 95)
+    # A field is drawn larger, until it moves points by about half a cell.
+    zoom = int(np.clip(max(shape) / (2 * CELLS * usual + 1e-9), 1, LARGEST_ZOOM))
+    drawn = [
+        _drawn(own + zoom * shift / views.steps, sides, upright=views.upright)
+        for own, shift, (_, sides) in zip(places, shifts, views.planes, strict=True)
+    ]
+    return {"meshes": drawn, "zoom": zoom, "usual": usual}
+
+
+def _mesh(sides: Shape) -> Floats:
+    pitch = max(sides) / (CELLS * POINTS_PER_CELL)
+    axes = [np.arange(0, max(side - 1, pitch), pitch) for side in sides]
+    return np.stack(np.meshgrid(*axes, indexing="ij"), -1)
+
+
+def _drawn(points: Floats, sides: Shape, *, upright: bool) -> dict[str, Any]:
+    if len(sides) == 3:
+        across = sides.index(1)
+        points = np.delete(points.take(0, across), across, -1)
+        sides = sides[:across] + sides[across + 1 :]
+    height, width = sides[::-1] if upright else sides
+    points = points * [1, -1] + [0, height] if upright else points[..., ::-1]
+    lines = [*points[::POINTS_PER_CELL], *points.swapaxes(0, 1)[::POINTS_PER_CELL]]
+    path = "".join("M" + " ".join(f"{value:.1f}" for value in line.ravel()) for line in lines)
+    return {"width": width, "height": height, "path": path}
+
+
+CAPTION_HEIGHT, GAP = 22, 6
+
+
+def contact_sheet(rows: Sequence[Sequence[tuple[str, ArrayLike]]]) -> Array:
+    """Captioned pictures of one size, with values from 0 to 1, side by side."""
+    height, width = np.add(np.shape(rows[0][0][1])[:2], (CAPTION_HEIGHT, GAP)).tolist()
+    sheet = PIL.Image.new("RGB", (len(rows[0]) * width - GAP, len(rows) * height), "white")
+    for row, panels in enumerate(rows):
+        for column, (caption, pixels) in enumerate(panels):
+            levels = (255 * np.nan_to_num(np.asarray(pixels)).clip(0, 1)).round().astype(np.uint8)
+            sheet.paste(
+                PIL.Image.fromarray(levels), (column * width, row * height + CAPTION_HEIGHT)
+            )
+            PIL.ImageDraw.Draw(sheet).text(
+                (column * width + 2, row * height + 3), caption, "black", font_size=15
+            )
+    return np.asarray(sheet)

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from jrf import filters, geometry, kernels
-from jrf.arrays import Floats, Pixels, Shape
+from jrf.core.arrays import Floats, Pixels, Shape
+from jrf.core.threads import Workers
 from jrf.geometry import PointMap
-from jrf.threads import Workers
 
 TOLERANCE = 0.01  # pixels
 WIDEST = 4  # the lattice's points are at most 2 to this power apart

@@ -6,11 +6,11 @@ from typing import Literal
 import numpy as np
 
 from jrf import filters, geometry, kernels
-from jrf.arrays import Array, Flags, Floats, Pixels, Shape
+from jrf.core.arrays import Array, Flags, Floats, Pixels, Shape
+from jrf.core.image import Grid, Image
+from jrf.core.threads import Workers
 from jrf.geometry import PointMap
-from jrf.image import Grid, Image
 from jrf.resampling.places import places_of
-from jrf.threads import Workers
 
 Interpolation = Literal["cubic", "linear", "nearest", "label"]
 

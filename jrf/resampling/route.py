@@ -1,6 +1,7 @@
 """The way from one grid to another: for images, for points, and for other programs."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import get_args
@@ -8,18 +9,20 @@ from typing import get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jrf import geometry, inputs, lazy
-from jrf.arrays import Box, Floats
+from jrf import geometry
+from jrf.core import lazy
+from jrf.core.arrays import Box, Floats, Shape
+from jrf.core.image import Grid, Image
+from jrf.core.limits import MOST_PIXELS, check_shape
+from jrf.core.memory import Budget, Memory
+from jrf.core.method import Frame
+from jrf.core.threads import SERIAL, Workers
 from jrf.errors import InputError
-from jrf.geometry import Chain, MatrixMap
-from jrf.image import Grid, Image
-from jrf.inputs import ImageLike
-from jrf.lazy import Budget, Memory
-from jrf.limits import MOST_PIXELS, check_shape
-from jrf.resampling import parts
+from jrf.geometry import Chain, MatrixMap, PointMap
+from jrf.io import inputs
+from jrf.io.inputs import ImageLike
 from jrf.resampling.places import everywhere
 from jrf.resampling.resample import Interpolation, resample
-from jrf.threads import SERIAL, Workers
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,10 +116,10 @@ class Route:
         def make(box: Box) -> Image:
             grid = replace(self.target, shape=lazy.shape_of(box))
             with Workers(workers.count) as own:
-                return resample(*parts.part_for(image, to_source, box), grid, own, interpolation)
+                return resample(*part_for(image, to_source, box), grid, own, interpolation)
 
-        cost = (1 + parts.shrinkage(to_source, self.target.shape)) * image.n_channels
-        chunk = budget.chunk(self.target.shape, cost, parts.UNIT[image.ndim])
+        cost = (1 + shrinkage(to_source, self.target.shape)) * image.n_channels
+        chunk = budget.chunk(self.target.shape, cost, UNIT[image.ndim])
         return image.computed(self.target, make, chunk, labels=labels)
 
     def to_itk(self) -> str:
@@ -175,3 +178,71 @@ class Route:
 
 def _spaced(numbers: ArrayLike) -> str:
     return " ".join(map(repr, np.asarray(numbers, float).tolist()))
+
+
+def grid_for(frame: Frame, routes: Sequence[Route]) -> Grid:
+    """A box on the lattice of the routes' target: its own, within every source, or around all."""
+    reference = routes[0].target
+    if frame == "reference":
+        return reference
+    outlines = np.array([route.map_points(_border(route.source.shape, routes)) for route in routes])
+    lows, highs = np.nanmin(outlines, 1).round(6), np.nanmax(outlines, 1).round(6)
+    if frame == "union":
+        low, high = np.floor(lows.min(0)), np.ceil(highs.max(0))
+    else:
+        low, high = _within(np.ceil(lows.max(0)), np.floor(highs.min(0)), routes)
+    shape = tuple(int(length) for length in high - low + 1)
+    check_shape(shape, 1, held=False)
+    shift = geometry.scaling([1] * len(shape), low)
+    return replace(reference, shape=shape, affine=reference.affine @ shift)
+
+
+def _border(shape: Shape, routes: Sequence[Route]) -> Floats:
+    straight = all(hasattr(route.transform, "matrix") for route in routes)
+    return geometry.corners(shape) if straight else geometry.outline(shape)
+
+
+def _within(low: Floats, high: Floats, routes: Sequence[Route]) -> tuple[Floats, Floats]:
+    """Shrink a box until every source covers it, each time on the side where that helps most."""
+    ndim, maps = len(low), [route.to_source for route in routes]
+    lasts = np.array([route.source.shape for route in routes])[:, None] - 1
+    unit = _border((2,) * ndim, routes)
+
+    def overhang(box: Floats) -> float:
+        corners = np.array([each(box[0] + unit * (box[1] - box[0])) for each in maps])
+        return float(np.maximum(np.maximum(-corners, corners - lasts) - 0.25, 0).sum())
+
+    box = np.array([low, high])
+    moves = np.eye(2 * ndim).reshape(-1, 2, ndim) * [[1], [-1]] * np.ceil((high - low) / 500)
+    while (box[1] > box[0]).all():
+        if overhang(box) == 0:
+            return box[0], box[1]
+        box = min(box + moves, key=overhang)
+    raise InputError('The images have no area in common. Use the frame "reference" or "union".')
+
+
+MARGIN = 20  # pixels that a spline and a rule's preparation look beyond a point
+ALIGNMENT = 16  # of a part's corner, so that holes in it are filled as in the whole
+UNIT = {2: (512, 512), 3: (16, 128, 128)}
+
+
+def part_for(image: Image, to_index: PointMap, box: Box) -> tuple[Image, PointMap]:
+    """A part of the image, and the map to its indices from those within the box."""
+    ones, shape = [1] * len(box), lazy.shape_of(box)
+    from_box = geometry.compose(MatrixMap(geometry.scaling(ones, lazy.starts_of(box))), to_index)
+    reached = from_box(geometry.outline(shape))
+    margin = MARGIN + 2 * math.ceil(shrinkage(from_box, shape) ** (1 / len(box)))
+    last = np.array(image.shape)
+    # Outside the image any small part will do, since none of it is used.
+    low = np.fmin.reduce(reached, initial=np.inf).clip(0, last - 1).astype(int)
+    high = np.fmax.reduce(reached, initial=0).clip(low + 1, last).astype(int)
+    own = lazy.widened(
+        tuple(map(slice, low.tolist(), high.tolist())), margin, image.shape, ALIGNMENT
+    )
+    to_part = MatrixMap(geometry.scaling(ones, -lazy.starts_of(own)))
+    return image.cropped(own), geometry.compose(from_box, to_part)
+
+
+def shrinkage(to_index: PointMap, shape: Shape) -> float:
+    """The pixels in the box that is read from a source, for each one of a square of the output."""
+    return float(np.abs(geometry.linearise(to_index, shape)[:-1, :-1]).sum(1).prod())

@@ -7,16 +7,17 @@ from itertools import product
 
 import numpy as np
 
-from jrf import filters, geometry, kernels, lazy
-from jrf.arrays import Box, Floats, Pixels, Shape
+from jrf import filters, geometry, kernels
+from jrf.core import lazy
+from jrf.core.arrays import Box, Floats, Pixels, Shape
+from jrf.core.image import Grid, Image
+from jrf.core.limits import MOST_PIXELS, check_shape
+from jrf.core.memory import Budget
+from jrf.core.threads import SERIAL, Workers
 from jrf.geometry import MatrixMap
-from jrf.image import Grid, Image
-from jrf.lazy import Budget
-from jrf.limits import MOST_PIXELS, check_shape
 from jrf.resampling.resample import assembled, store, warp
 from jrf.stitching.poses import Poses
 from jrf.stitching.shading import Shading
-from jrf.threads import SERIAL, Workers
 
 BLOCK = {2: (512, 1024), 3: (64, 256, 256)}
 MOSAIC_SHARE = 0.6  # of the memory

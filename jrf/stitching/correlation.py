@@ -8,8 +8,8 @@ from functools import cache
 import numpy as np
 
 from jrf import filters, kernels
-from jrf.arrays import Floats, Pixels
-from jrf.stitching.scan import Match, Scan
+from jrf.core.arrays import Floats, Pixels
+from jrf.ties import Match, Scan
 
 THINNEST = 7  # overlap, in pixels
 MOST_PEAKS = 4

@@ -1,20 +1,28 @@
 """Stage positions for tiles on a grid, and the overlap and directions where they are not given."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from numbers import Integral
+from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jrf import geometry
-from jrf.arrays import Floats, Indices
+from jrf.core.arrays import Floats, Indices
+from jrf.core.image import SHORTEST_AXIS, Image
+from jrf.core.memory import Budget
+from jrf.core.threads import Workers
 from jrf.errors import InputError
-from jrf.image import Image
+from jrf.io import inputs
+from jrf.io.inputs import ImageLike
 from jrf.stitching.correlation import Peak, search
 from jrf.stitching.peaks import FAIR
-from jrf.stitching.scan import Scan
-from jrf.threads import Workers
+from jrf.stitching.poses import Poses, read_listing
+from jrf.ties import Scan
 
 ORDERS = ("rows", "columns", "snake-rows", "snake-columns")
 CORNERS = ("top-left", "top-right", "bottom-left", "bottom-right")
@@ -209,3 +217,68 @@ def _step(
 def _spread(items: Indices, count: int) -> Indices:
     count = min(count, len(items))
     return items.take((2 * np.arange(count) + 1) * len(items) // max(2 * count, 1))
+
+
+Positions = ArrayLike | str | os.PathLike[str]
+
+LARGEST_VALUE = 1e12  # correlation sums squares
+TILE_SHARE = 0.3  # of the memory; the mosaic and its mask need as much again
+
+
+def as_tiles(given: Iterable[ImageLike], workers: Workers, budget: Budget) -> list[Image]:
+    """If they do not fit, they are lazy, and those that were last used are kept."""
+    items = inputs.as_list(given, "tiles")
+
+    def read(index: int) -> Image:
+        subject = inputs.label(index, argument="tiles")
+        return inputs.as_image(items[index], subject, budget.pixels, LARGEST_VALUE)
+
+    first = read(0)
+    room = int(TILE_SHARE * budget.limit / (first.pixels.size * first.dtype.itemsize))
+    recent = lru_cache(max(room, 2))(read)
+
+    def deferred(index: int) -> Image:
+        tile = recent(index)
+        lazy = tile.computed(tile.grid, lambda box: recent(index).cropped(box))
+        return lazy.changed(path=tile.path)
+
+    def held(index: int) -> Image:
+        return read(index) if index else first
+
+    tiles = workers.map(held if len(items) <= room else deferred, range(len(items)))
+    inputs.require_one_dimension(tiles, "tiles")
+    kinds = [f"{tile.n_channels} channel(s) of {tile.dtype.name}" for tile in tiles]
+    for index, tile in enumerate(tiles):
+        name = inputs.label(index, tile, "tiles")
+        if kinds[index] != kinds[0]:
+            raise InputError(f"{name} has {kinds[index]}, but the first tile has {kinds[0]}.")
+        if min(tile.shape[-2:]) < SHORTEST_AXIS or min(tile.shape) < 2:
+            raise InputError(f"{name} has the shape {tile.shape}, which is too small for a tile.")
+    return tiles
+
+
+def as_stage(given: Positions, tiles: Sequence[Image], pixel_size: ArrayLike) -> Poses:
+    """Positions in pixels, with the turns that a file has."""
+    turns, ndim = None, tiles[0].ndim
+    try:
+        if isinstance(given, str | os.PathLike):
+            stage, turns = read_listing(Path(given)).of([tile.name or "" for tile in tiles])
+            stage = stage[:, -ndim:]  # a flat tile's z is only its focus
+        else:
+            stage = np.array(given, float)
+        sizes = np.asarray(pixel_size, float)
+        if not (np.isfinite(sizes) & (sizes > 0)).all():
+            raise InputError(f"pixel_size is {pixel_size!r}. It must be above 0.")
+        stage = stage / sizes
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InputError(f"positions and pixel_size must be numbers that fit. {error}") from error
+    if stage.shape not in ((len(tiles), 2), (len(tiles), ndim)) or not np.isfinite(stage).all():
+        raise InputError(
+            f"positions has the shape {stage.shape}. Give finite numbers, ({len(tiles)}, {ndim})."
+        )
+    poses = Poses.unturned(stage - stage.min(0))
+    if turns is not None and turns.shape == poses.turns.shape:
+        poses = replace(poses, turns=turns)
+    return poses.in_space(ndim)

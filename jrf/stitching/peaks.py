@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from jrf.arrays import Floats
+from jrf.core.arrays import Floats
+from jrf.core.threads import Workers
 from jrf.stitching import correlation
-from jrf.stitching.scan import Match, Matches, Scan
-from jrf.stitching.stage import Stage
-from jrf.threads import Workers
+from jrf.stitching.solver import Stage
+from jrf.ties import Match, Matches, Scan
 
 FAIR = 5.0  # log odds
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jrf.arrays import Floats
+from jrf.core.arrays import Floats
+from jrf.core.image import Image
+from jrf.core.threads import Workers
 from jrf.errors import InputError
 from jrf.geometry import PointMap
-from jrf.image import Image
 from jrf.stitching.peaks import peaks
 from jrf.stitching.poses import Poses
-from jrf.stitching.scan import Match, Matches, Scan
 from jrf.stitching.solver import adjust, solve
-from jrf.threads import Workers
+from jrf.ties import Match, Matches, Scan
 
 LARGEST_TURN = 0.1  # radians between neighbours
 SURE = 15  # log odds

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from jrf import filters
-from jrf.arrays import Floats
+from jrf.core.arrays import Floats
+from jrf.core.image import Image
+from jrf.core.threads import Workers
 from jrf.errors import InputError
 from jrf.evidence import Mass, combine
-from jrf.image import Image
 from jrf.stitching import she
 from jrf.stitching.blend import blend
 from jrf.stitching.poses import Poses
-from jrf.stitching.scan import Matches, Scan
 from jrf.stitching.shading import Shading
 from jrf.stitching.verdicts import Seam, miss
-from jrf.threads import Workers
+from jrf.ties import Matches, Scan
 
 SELECTIONS = ("default", "she", "she-interval")
 FRAME = ("good", "bad")

@@ -3,15 +3,24 @@
 A tile is ``dark + gain * flat * (scene - dark)``. Log flat is a polynomial in the last two axes.
 """
 
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jrf.arrays import Floats, Indices, Pixels, Shape
-from jrf.stitching.scan import Scan
-from jrf.threads import Workers
+from jrf import filters, geometry
+from jrf.core.arrays import Floats, Indices, Pixels, Shape
+from jrf.core.image import Image
+from jrf.core.threads import SERIAL, Workers
+from jrf.errors import InputError
+from jrf.geometry import MatrixMap
+from jrf.io import inputs
+from jrf.io.inputs import ImageLike
+from jrf.resampling.resample import sample
+from jrf.ties import Scan
 
 DEGREE = 4
 POWERS = np.array([(i, d - i) for d in range(1, DEGREE + 1) for i in range(d + 1)])
@@ -171,3 +180,107 @@ def _fit(tiles: Indices, means: Floats, basis: Floats, spreads: Floats) -> Float
         values = _fit(tiles, means - dark, basis, np.append(spreads[:-1], HELD))
     values[-1] = dark
     return values
+
+
+CELLS = 24  # along each side of a tile
+FEWEST_TILES, MOST_TILES = 8, 128
+LEAST_AGREEMENT = 0.35
+
+
+def common_pattern(scan: Scan, shading: Shading, workers: Workers) -> Pixels | None:
+    """A flat field for what `shading` leaves, or None if it could be the scene's own.
+
+    The median over the tiles is taken of gradients, since a sample may cover half of them, but its
+    edges do not. It counts only if the scan's halves agree on it, both ways.
+    """
+    shape = scan.tiles[0].shape[-2:]
+    if len(scan.tiles) < FEWEST_TILES or (scan.shapes[:, -2:] != shape).any() or min(shape) < CELLS:
+        return None
+    chosen = np.unique(np.linspace(0, len(scan.tiles) - 1, MOST_TILES).astype(int))
+    edges = [np.arange(CELLS + 1) * length // CELLS for length in shape]
+
+    def thumbnail(index: int) -> Floats:
+        tile = scan.tiles[index]
+        whole = (slice(None),) * tile.ndim
+        pixels = shading.corrected(tile.grey(scan.channel), index, tile.shape, whole)
+        filters.inpaint(pixels)
+        return block_means(pixels, edges)
+
+    small = np.array(workers.map(thumbnail, chosen.tolist()), float)
+    if small.min() < 0 or not small.any():
+        return None
+    logs = np.log(small + 0.02 * small.mean())
+    slopes = np.hstack([np.diff(logs, axis=axis).reshape(len(logs), -1) for axis in (1, 2)])
+    agreement = min(_agreement(slopes[np.argsort(x)]) for x in scan.stage[chosen, -2:].T)
+    if agreement < LEAST_AGREEMENT:
+        return None
+    typical = np.median(slopes, 0)
+    variance = (1.86 * np.median(np.abs(slopes - typical), 0)) ** 2 / len(slopes)  # of a median
+    field = _integrated(typical**3 / (typical**2 + variance + 1e-20))
+    flat, steps = np.empty(shape, np.float32), CELLS / np.array(shape)
+    # A border that goes on in a straight line, for the half cell beyond the last centres.
+    padded = np.exp(np.pad(field, 1, "reflect", reflect_type="odd")).astype(np.float32)
+    sample(padded, MatrixMap(geometry.scaling(steps, (steps + 1) / 2)), flat, SERIAL)
+    return flat
+
+
+def _agreement(slopes: Floats) -> float:
+    """The correlation of the first half's median with the second half's."""
+    first, second = (np.median(half, 0) for half in np.array_split(slopes, 2))
+    # The roots keep a few strong edges from deciding it.
+    first, second = (np.sign(x) * np.sqrt(np.abs(x)) for x in (first, second))
+    return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-12))
+
+
+def _integrated(slopes: Floats) -> Floats:
+    """The field of mean 0 whose steps down and across are nearest to these."""
+    step = np.diff(np.eye(CELLS), axis=0)
+    down, across = np.split(slopes, 2)
+    source = step.T @ down.reshape(CELLS - 1, CELLS) + across.reshape(CELLS, CELLS - 1) @ step
+    rates, waves = np.linalg.eigh(step.T @ step)
+    total = rates[:, None] + rates
+    total[0, 0] = np.inf
+    field: Floats = waves @ (waves.T @ source @ waves / total) @ waves.T
+    return field
+
+
+@dataclass(frozen=True)
+class Correction:
+    """The gains and the flat field that were supplied, and which to estimate."""
+
+    gains: Floats
+    flats: Pixels | None  # (1 or n_channels, *shape), each with a mean of 1
+    find_gains: bool
+    find_flat: bool
+
+    @classmethod
+    def of(cls, tiles: Sequence[Image], gains: bool | ArrayLike, flat: bool | ImageLike) -> Self:
+        factors, flats = np.ones(len(tiles)), None
+        if not isinstance(gains, bool):
+            factors = np.asarray(gains, float)
+            if factors.shape != (len(tiles),) or not (np.isfinite(factors) & (factors > 0)).all():
+                raise InputError(f"gains needs a number above 0 for each of {len(tiles)} tiles.")
+        if not isinstance(flat, bool):
+            field = inputs.as_image(flat, "flat")
+            fits = all(tile.shape[-field.ndim :] == field.shape for tile in tiles)
+            if not fits or field.n_channels not in (1, tiles[0].n_channels):
+                raise InputError(f"The flat field {field!r} does not fit the tile {tiles[0]!r}.")
+            flats = np.array([field.grey(channel) for channel in range(field.n_channels)])
+            if not (np.isfinite(flats) & (flats > 0)).all():
+                raise InputError("The flat field must be above 0 everywhere.")
+            flats /= flats.mean(tuple(range(1, flats.ndim)), keepdims=True)
+        return cls(factors, flats, gains is True, flat is True)
+
+    def shading(self, scan: Scan, workers: Workers) -> Shading:
+        """For the channel of a scan whose positions are right."""
+        channel, nothing = scan.channel or 0, Shading.none(len(self.gains))
+        if scan.tiles[0].rgb and channel == 3:
+            return nothing
+        flat = None if self.flats is None else self.flats[channel % len(self.flats)]
+        given = replace(nothing, gains=self.gains, flat=flat)
+        if not (self.find_gains or self.find_flat):
+            return given
+        fit = partial(estimate, scan, gains=self.find_gains, flat=self.find_flat, workers=workers)
+        found = fit(given)
+        pattern = common_pattern(scan, found, workers) if self.find_flat else None
+        return found if pattern is None else fit(replace(given, flat=pattern))

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from jrf.arrays import Pixels
+from jrf.core.arrays import Pixels
 from jrf.evidence import Mass, combine
 
 FRAME = ("A", "B")  # "generally similar", and "similar"

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from jrf.arrays import Floats
+from jrf.core.arrays import Floats
 from jrf.stitching.correlation import energies
 from jrf.stitching.peaks import FAIR
-from jrf.stitching.scan import Match, Matches, Scan, parts
-from jrf.stitching.stage import Stage
+from jrf.stitching.solver import Stage
+from jrf.ties import Match, Matches, Scan, parts
 
 Status = Literal["good", "bad", "unverifiable"]
 RIVAL = 0.75  # of the best peak's odds

@@ -1,0 +1,210 @@
+"""The runner for mosaics: lay out, place, judge and select."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from numpy.typing import ArrayLike
+
+from jrf import hookspecs, registry
+from jrf.core.image import Image
+from jrf.core.memory import Budget, Memory
+from jrf.core.threads import Progress, Workers
+from jrf.errors import InputError, warn_of_alignment, without_warnings
+from jrf.geometry import PointMap
+from jrf.hookspecs import Placement
+from jrf.io import inputs
+from jrf.io.inputs import ImageLike
+from jrf.io.names import Format
+from jrf.output.folder import save_mosaic
+from jrf.stitching import layout
+from jrf.stitching.layout import Positions, as_stage, as_tiles
+from jrf.stitching.peaks import FAIR, peaks
+from jrf.stitching.poses import Poses
+from jrf.stitching.record import MosaicRecord
+from jrf.stitching.rotation import turned
+from jrf.stitching.selection import SELECTIONS, Candidate, rank
+from jrf.stitching.shading import Correction
+from jrf.stitching.solver import solve
+from jrf.stitching.verdicts import judge_seams
+from jrf.ties import Scan
+
+PAPERS_PLACEMENTS = ("harris", "sift", "nominal")
+
+
+class Mosaic(MosaicRecord):
+    """What `jrf.mosaic` returns: placed tiles, their verdicts and their blend."""
+
+    def save(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        format: Format | None = None,
+        protected: Sequence[Path] = (),
+    ) -> None:
+        """Write the mosaic, its positions and a report. No tile or `protected` file is replaced.
+
+        `format` is as in `Result.save`.
+        """
+        save_mosaic(self, Path(folder), format, protected, overwrite=overwrite)
+
+
+def mosaic(
+    tiles: Iterable[ImageLike],
+    *,
+    positions: Positions | None = None,
+    pixel_size: ArrayLike = 1,
+    grid: Sequence[int] | None = None,
+    order: str | None = None,
+    pattern: str | None = None,
+    overlap: float | Sequence[float] | None = None,
+    corner: str | None = None,
+    channel: int | None = None,
+    placement: str | Placement | Sequence[str | Placement] = "auto",
+    selection: str = "default",
+    rotation: bool = False,
+    gains: bool | ArrayLike = True,
+    flat: bool | ImageLike = True,
+    threads: int | None = None,
+    max_memory: Memory = None,
+    progress: Progress | None = None,
+) -> Mosaic:
+    """Place the overlapping tiles of a scan, and say whether each lies right.
+
+    Parameters
+    ----------
+    tiles
+        Arrays, paths or `Image` objects with one type and number of channels, 2-D or 3-D.
+    positions
+        The stage's: (n, ndim) in array order, or a CSV file or a TileConfiguration.txt. With no
+        layout at all, OME metadata are used, or else rows and columns in the names.
+    pixel_size
+        In the units of `positions`: one number, or one for each axis.
+    grid, order
+        The numbers of rows and columns; and "rows", "columns", "snake-rows" or "snake-columns".
+    pattern
+        Where the names have the row and column, as in ``"_{col}_{row}."``.
+    overlap
+        On a grid, as a share of a tile: one number, or between rows and between columns.
+    corner
+        Where the first row and column, or the lowest positions, are: "top-left" and so on.
+    channel
+        The channel to place by, in place of the luminance or channel mean.
+    placement
+        "correlation", "harris", "sift", "nominal" or a plugin's; or several, to choose among.
+        "auto" is "correlation", and the others too if it leaves a bad seam.
+    selection
+        How to choose: "default", or the paper's "she" or "she-interval".
+    rotation
+        Whether to find a small rotation for each tile.
+    gains, flat
+        True to estimate, False for none, or each tile's gain and an image of the flat field.
+    max_memory
+        As in `register`. Tiles that do not fit in it are read again as they are needed.
+
+    Examples
+    --------
+    >>> from jrf.experiments import landscape
+    >>> scene = landscape()[0]
+    >>> result = mosaic([scene[:, :300], scene[:, 240:]], grid=(1, 2))
+    >>> result.positions[1].round().tolist(), result.image.shape
+    ([0.0, 240.0], (384, 512))
+    """
+    if selection not in SELECTIONS:
+        raise InputError(f"selection is {selection!r}. Choose from {', '.join(SELECTIONS)}.")
+    if positions is not None and any(x is not None for x in (grid, order, pattern, overlap)):
+        raise InputError("Give positions, or a grid with its order and overlap, but not both.")
+    budget = Budget.of(max_memory)
+    automatic = placement == "auto" and selection == "default"
+    placements = _placements(placement, selection)
+    measuring = list(placements) != ["nominal"]
+    with Workers(threads, progress) as workers:
+        workers.report("Reading", 0.0)
+        images = as_tiles(tiles, workers, budget)
+        correction, turns = Correction.of(images, gains, flat), None
+        if channel is not None:
+            channel = inputs.index_into(channel, images[0].n_channels, "channel")
+        scan = Scan.unplaced(images, channel)
+        ndim = scan.stage.shape[1]
+        if positions is None and all(x is None for x in (grid, order, pattern, overlap)):
+            positions = layout.in_headers(images)
+        if positions is None:
+            cells = layout.Cells.of(images, grid, order, pattern)
+            scan = layout.on_grid(scan, cells, overlap, corner, workers)
+        else:
+            given = as_stage(positions, images, pixel_size)
+            scan = replace(scan, stage=given.positions[:, -ndim:])
+            turns = given.turns[:, -1:] if ndim == 2 else given.turns
+            scan = layout.mirrored(scan, layout.signs_of(corner, scan))
+        if measuring and not len(scan.pairs):
+            raise InputError(
+                "The tiles do not overlap at these positions. Check their units, or the overlap."
+            )
+        if measuring and corner is None and (positions is not None or overlap is not None):
+            scan = layout.oriented(scan, workers)
+        workers.report("Placing", 0.2)
+        measured = peaks(scan, workers) if len(scan.pairs) else []
+        if measuring and not any(match.odds >= FAIR for each in measured for match in each):
+            raise InputError(
+                f"{layout.NO_OVERLAP} Check the layout, or take the placement 'nominal'."
+            )
+
+        def place(name: str, component: Placement) -> Candidate:
+            matches = component.match(scan, workers)
+            found = solve(scan, matches)
+            return Candidate(name, matches, found, judge_seams(scan, measured, found))
+
+        candidates = [place(*each) for each in placements.items()]
+        if automatic and any(seam.status == "bad" for seam in candidates[0].seams):
+            for name in PAPERS_PLACEMENTS:
+                with suppress(InputError):  # without OpenCV, or in 3-D
+                    candidates.append(place(name, registry.get(hookspecs.jrf_placements, name)))
+        workers.report("Judging", 0.9)
+        ranks = rank(scan, candidates, selection, workers)
+        standing = sorted(range(len(ranks)), key=lambda i: (not ranks[i].good, -ranks[i].score))
+        best = candidates[standing[0]]
+        poses, seams = Poses.unturned(best.positions), best.seams
+        if rotation:
+            poses, matches = turned(scan, best.positions, _rigid, workers)
+            seams = judge_seams(scan, matches, poses.positions)
+            best = Candidate(f"{best.name} with rotation", matches, poses.positions, seams)
+            ranks.append(rank(scan, [best], "default", workers)[0])
+            standing.insert(0, len(ranks) - 1)
+        elif turns is not None and not measuring:
+            poses = Poses(best.positions, turns)
+    ranking = tuple(ranks[index] for index in standing)
+    poses = poses.from_zero(scan.shapes).in_space(images[0].ndim)
+    result = Mosaic(
+        Scan(images, poses.positions, channel), poses, seams, ranking, correction, threads, budget
+    )
+    bad = sum(seam.status == "bad" for seam in seams)
+    if bad:
+        warn_of_alignment(f"{bad} of {len(seams)} seams are bad.")
+    return result
+
+
+def _rigid(pair: list[Image]) -> tuple[PointMap, float]:
+    from jrf.api.register import register  # which most mosaics need not wait for
+
+    result = without_warnings(register, pair, transform="rigid", threads=1)
+    return result.transforms[1], result.verdicts[1].error
+
+
+def _placements(
+    wanted: str | Placement | Sequence[str | Placement], selection: str
+) -> dict[str, Placement]:
+    if wanted == "auto":
+        wanted = "correlation" if selection == "default" else PAPERS_PLACEMENTS
+    several = wanted if isinstance(wanted, Sequence) and not isinstance(wanted, str) else [wanted]
+    found: dict[str, Placement] = {}
+    for each in several:
+        name = each if isinstance(each, str) else f"{type(each).__name__} {len(found)}"
+        found[name] = registry.get(hookspecs.jrf_placements, each)
+    if len(found) < (1 if selection == "default" else 3):
+        raise InputError(
+            f"The selection {selection!r} cannot choose among {len(found)} placements."
+        )
+    return found

@@ -1,0 +1,124 @@
+"""Cameras that are fixed together: one estimate from several captures, for all of them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jrf import geometry
+from jrf.api.result import Result
+from jrf.core.arrays import Floats
+from jrf.core.image import Grid
+from jrf.core.memory import Budget, Memory
+from jrf.core.method import Method
+from jrf.core.threads import Workers
+from jrf.errors import InputError
+from jrf.geometry import MatrixMap
+from jrf.io import inputs
+from jrf.io.inputs import ImageLike
+from jrf.registration.align import Alignment
+from jrf.registration.data.group import Group
+from jrf.registration.data.models import model_of
+from jrf.registration.data.prepare import build_pyramids
+from jrf.registration.data.pyramid import Pyramid
+from jrf.registration.matching.measure import Survey
+from jrf.registration.quality.verdict import LARGEST_OK_ERROR, Verdict, judge
+from jrf.registration.record import Model
+
+OUTLIER = 3  # times the usual distance from the most central capture
+UNSTEADY = "The rig's captures do not agree on it to a pixel. Register each group on its own."
+
+
+def combine(results: Sequence[Result]) -> Result:
+    """The mean of the captures that agree. Each error includes how much they differ.
+
+    The frame is the reference's grid, and each world is the image's own indices.
+    """
+    layouts = Counter(tuple(grid.shape for grid in result.grids) for result in results)
+    if not layouts:
+        raise InputError("None of the rig's groups can be registered. Try one with `register`.")
+    shapes = layouts.most_common(1)[0][0]
+    alike = [result for result in results if tuple(g.shape for g in result.grids) == shapes]
+    first, identity = alike[0], np.eye(len(shapes[0]) + 1)
+    matrices, verdicts = zip(*(_agreed(alike, index) for index in range(len(shapes))), strict=True)
+    model = model_of("homography")
+    return replace(
+        first,
+        grids=tuple(Grid(shape, identity) for shape in shapes),
+        from_frame=tuple(model.start(matrix, shapes[first.reference]) for matrix in matrices),
+        verdicts=verdicts,
+        fitted=Model((), None, ()),
+        settings=replace(
+            first.settings,
+            transform="homography" if not all(map(geometry.is_affine, matrices)) else "affine",
+        ),
+    )
+
+
+def follow(
+    rig: Result, images: Iterable[ImageLike], *, threads: int | None, max_memory: Memory
+) -> Result:
+    """Move a capture as the rig says. Its verdicts are whether its own pixels bear that out."""
+    with Workers(threads) as workers:
+        group = inputs.as_group(images, workers, most=Budget.of(max_memory).pixels)
+        shapes, expected = [image.shape for image in group], [grid.shape for grid in rig.grids]
+        if shapes != expected:
+            raise InputError(f"Its shapes are {shapes}, but the rig's are {expected}.")
+        model, frame = model_of(rig.settings.transform), shapes[rig.reference]
+        moves = tuple(
+            model.start(image.affine @ _matrix(rig, index), frame)
+            for index, image in enumerate(group)
+        )
+
+        def placed(pyramids: Sequence[Pyramid]) -> Group:
+            return Group(tuple(pyramids), moves, frame, model)
+
+        own = placed(build_pyramids(group, Method(), rig.settings.channel, workers, placed))
+    everyone, chains = [list(range(len(group)))], Survey(own).chains()
+    found = Alignment(
+        own, model, everyone, chains, np.zeros(len(group)), np.zeros(len(group)), (), ()
+    )
+    verdicts = [
+        fixed if fixed.status != "ok" else replace(seen, error=max(seen.error, fixed.error))
+        for fixed, seen in zip(rig.verdicts, judge(found, rig.reference), strict=True)
+    ]
+    return replace(
+        rig,
+        grids=tuple(image.grid for image in group),
+        from_frame=moves,
+        verdicts=tuple(verdicts),
+        images=tuple(group),
+        threads=threads,
+        max_memory=max_memory,
+        stored=None,
+    )
+
+
+def _agreed(results: Sequence[Result], index: int) -> tuple[Floats, Verdict]:
+    """One image's matrix, from the captures in which it has its best verdict."""
+    for status in ("ok", "doubtful", "failed"):
+        if best := [result for result in results if result.verdicts[index].status == status]:
+            break
+    matrices = np.array([_matrix(result, index) for result in best])
+    points = geometry.lattice(best[0].grids[best[0].reference].shape)
+    moved = np.array([geometry.apply(matrix, points) for matrix in matrices])
+    gaps = np.linalg.norm(moved - moved[:, None], axis=-1).mean(-1)
+    gaps /= max(1, geometry.pixel_size(matrices[0]))  # in the coarser pixels
+    central = int(gaps.sum(1).argmin())
+    near = gaps[central] <= OUTLIER * np.median(gaps[central]) + 0.1
+    own = best[central].verdicts[index]
+    error = math.hypot(
+        own.error / math.sqrt(near.sum()), float(np.sqrt(np.mean(gaps[central, near] ** 2)))
+    )
+    unsteady = status == "ok" and error > LARGEST_OK_ERROR
+    verdict = Verdict("doubtful", error, UNSTEADY) if unsteady else replace(own, error=error)
+    return matrices[near].mean(0), verdict
+
+
+def _matrix(result: Result, index: int) -> Floats:
+    """From the reference's indices to an image's."""
+    found = result.route(index, result.reference).to_source
+    assert isinstance(found, MatrixMap)
+    return np.asarray(found.matrix / found.matrix[-1, -1])

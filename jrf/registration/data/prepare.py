@@ -1,0 +1,134 @@
+"""From images to the pyramids that a method registers."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jrf import geometry
+from jrf.core.arrays import Box, Floats, Pixels
+from jrf.core.image import Grid, Image, all_eight_bit
+from jrf.core.method import Method
+from jrf.core.threads import Workers
+from jrf.errors import InputError
+from jrf.filters import span_of
+from jrf.io.inputs import label, naming
+from jrf.registration.data.group import Group
+from jrf.registration.data.pyramid import Patches, Pyramid
+from jrf.registration.data.windows import Windows
+from jrf.resampling.overview import overview_of
+
+SHORTEST_SIDE = {2: 16, 3: 8}
+MOST_LOADED = 1 << 23  # pixels of a lazy image; its overview and patches would take nearly as many
+
+
+def build_pyramids(
+    images: Sequence[Image],
+    method: Method,
+    channel: int | None,
+    workers: Workers,
+    place: Callable[[list[Pyramid]], Group],
+) -> list[Pyramid]:
+    """Each image's pyramid. `channel` applies to those that have several.
+
+    If some are large and lazy, `place` aligns their overviews, to tell which patches to read.
+    """
+    stretch, offsets = not all_eight_bit(images), {}
+    channels = [channel if image.n_channels > 1 else None for image in images]
+
+    def build(grey: Pixels, affine: Floats) -> Pyramid:
+        # The papers leave outliers to their mixtures, and their F is on fusion's scale.
+        span = None if method.cost == "local" else span_of(grey, stretch=stretch)
+        return Pyramid.build(grey, affine, workers, span=span, coefficients=method.coefficients)
+
+    def first(index: int) -> Pyramid:
+        image, own = images[index], channels[index]
+        with naming(label(index, image)):
+            _check(image, own)
+            if not image.is_lazy or math.prod(image.shape) <= MOST_LOADED:
+                image = image.loaded()
+                return build(image.grey(own, offset=image.pedestal(own)), image.affine)
+            small = overview_of(image, own, workers)
+            offsets[index] = small.offset
+            return build(small.pixels, image.affine @ small.to_full)
+
+    def second(index: int) -> Pyramid:
+        def grey(box: Box) -> Pixels:
+            return images[index].cropped(box).grey(channels[index], offset=offsets[index])
+
+        if index not in offsets:
+            return pyramids[index]
+        own = rough.transforms[index](sites)
+        return with_patches(pyramids[index], images[index].grid, own, grey, build, workers)
+
+    pyramids = workers.map(first, range(len(images)))
+    if not offsets:
+        return pyramids
+    rough = place(pyramids)
+    sites = choose_sites(rough, np.random.default_rng(0))
+    return [second(index) for index in range(len(images))]
+
+
+def _check(image: Image, channel: int | None) -> None:
+    shortest = SHORTEST_SIDE[image.ndim]
+    if min(image.shape) < shortest:
+        raise InputError(
+            f"The shape {image.shape} is too small to register. "
+            f"Each axis needs at least {shortest} pixels."
+        )
+    if channel is not None and channel >= image.n_channels:
+        raise InputError(f"channel is {channel}, but it has only 0 to {image.n_channels - 1}.")
+
+
+# By dimension. The side of a patch is in pixels, and it serves this many levels.
+N_SITES, SIDE, N_LEVELS = {2: 48, 3: 24}, {2: 256, 3: 48}, {2: 4, 3: 2}
+
+
+def choose_sites(group: Group, rng: np.random.Generator) -> Floats:
+    """Points of the frame that are spread over what the images share, mostly on edges."""
+    centres = Windows.draw(group, 1, 7, 4 * N_SITES[group.ndim], rng).centres
+    # Each next one is the farthest from those before it.
+    chosen, gaps = [0], np.full(len(centres), np.inf)
+    while len(chosen) < N_SITES[group.ndim]:
+        gaps = np.minimum(gaps, np.linalg.norm(centres - centres[chosen[-1]], axis=1))
+        chosen.append(int(gaps.argmax()))
+    return centres[chosen]
+
+
+def with_patches(
+    overview: Pyramid,
+    grid: Grid,
+    sites: Floats,
+    grey: Callable[[Box], Pixels],
+    build: Callable[[Pixels, Floats], Pyramid],
+    workers: Workers,
+) -> Pyramid:
+    """An image's pyramid, whose finest levels hold only patches about some points of its world."""
+    ndim, finest = len(grid.shape), float(geometry.spacings(grid.affine).min())
+    n_fine = round(math.log2(overview.finest / finest))
+    count = min(n_fine, N_LEVELS[ndim])
+    if count < 1:
+        return overview
+    sides, gap = np.minimum(SIDE[ndim], grid.shape), 2 ** (count + 1)
+    centres = np.nan_to_num(geometry.apply(np.linalg.inv(grid.affine), sites))
+    starts = (centres - sides / 2).clip(0, grid.shape - sides).round().astype(int)
+    pitch = int(sides[0] + gap + -sides[0] % gap)
+    stack = np.full((len(sites), pitch, *sides[1:]), np.nan, np.float32)
+
+    def read(index: int) -> None:
+        box = tuple(map(slice, starts[index].tolist(), (starts[index] + sides).tolist()))
+        stack[index, : sides[0]] = grey(box)
+
+    workers.map(read, range(len(sites)))
+    if not np.isfinite(stack).any():
+        return overview
+    tall = build(stack.reshape(-1, *sides[1:]), grid.affine)
+    moves = np.outer(np.arange(len(sites)) * pitch, np.eye(ndim)[0]) - starts
+    axes = grid.affine[:-1, :-1]
+    patches = Patches(
+        geometry.apply(grid.affine, starts + (sides - 1) / 2), moves @ axes.T, axes * sides / 2
+    )
+    fine = [replace(level, patches=patches) for level in tall.levels[:count]]
+    levels = (*fine, *overview.levels[:1] * (n_fine - len(fine)), *overview.levels)
+    return replace(overview, shape=grid.shape, affine=grid.affine, finest=finest, levels=levels)

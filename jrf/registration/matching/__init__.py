@@ -1,0 +1,1 @@
+"""Coarse alignment, and the evidence that two images match."""

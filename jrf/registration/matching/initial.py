@@ -1,0 +1,71 @@
+"""A user's start values: transforms, matrices or matching points."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jrf import geometry
+from jrf.core.arrays import Floats
+from jrf.core.image import Grid, Image
+from jrf.core.limits import checked_affine
+from jrf.errors import InputError
+from jrf.hookspecs import TransformModel
+from jrf.io.inputs import label, naming, one_each
+from jrf.registration.data.models import motions_of
+
+
+def as_poses(
+    images: Sequence[Image], initial: Iterable[Any] | None, model: TransformModel
+) -> list[Floats]:
+    """For each image, a matrix from common coordinates into its world. None leaves it as it is."""
+    ndim = images[0].ndim
+    poses = plain_poses([image.grid for image in images])
+    marked: dict[int, Floats] = {}
+    for index, start in enumerate(() if initial is None else one_each(initial, images, "initial")):
+        if start is None:
+            continue
+        with naming(label(index, images[index], "initial")):
+            values = _numbers(
+                geometry.linearise(start, images[index].shape) if callable(start) else start
+            )
+            if values.shape[1:] != (ndim,):
+                poses[index] = checked_affine(values, ndim)
+                continue
+            marked[index] = geometry.apply(images[index].affine, values)
+            poses[index] = _through(next(iter(marked.values())), marked[index], model)
+    if len(marked) == 1:
+        raise InputError("initial has points for one image only. Give the same points in another.")
+    return poses
+
+
+def plain_poses(grids: Sequence[Grid]) -> list[Floats]:
+    """The start without `initial`. An image without geometry lies on the first with some."""
+    identity = np.eye(len(grids[0].affine))
+    placed = next((grid.affine for grid in grids if grid.space), identity)
+    return [
+        np.linalg.inv(placed) if not grid.space and (grid.affine == identity).all() else identity
+        for grid in grids
+    ]
+
+
+def _numbers(given: Any) -> Floats:
+    try:
+        values = np.array(given, float)
+    except (TypeError, ValueError):
+        values = np.array(np.nan)
+    if not values.size or not np.isfinite(values).all():
+        raise InputError("Give a transform, a matrix, or points (n, ndim), with finite numbers.")
+    return values
+
+
+def _through(points: Floats, targets: Floats, model: TransformModel) -> Floats:
+    """The fit by as many of the model's motions as the points determine."""
+    if len(points) != len(targets):
+        raise InputError(f"It has {len(targets)} points, where the first set has {len(points)}.")
+    ndim = points.shape[1]
+    # Points that nearly lie on a line say no more than a line does.
+    rank = min(np.linalg.matrix_rank(p - p.mean(0), rtol=0.05) for p in (points, targets))
+    needs = {"shift": 0, "zoom": 1, "turn": ndim - 1, "shear": ndim}
+    motions = {motion for motion in motions_of(model, ndim) if needs[motion] <= rank}
+    return checked_affine(geometry.fit(points, targets, motions), ndim)

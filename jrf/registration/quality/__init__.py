@@ -1,0 +1,1 @@
+"""The error, the choice of model and the verdict."""

@@ -1,0 +1,179 @@
+"""What a registration found."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Integral
+from typing import Self, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jrf import geometry
+from jrf.core.arrays import Array, Floats, Pixels
+from jrf.core.image import Grid, Image
+from jrf.core.memory import Budget, Memory
+from jrf.core.method import Frame, Method
+from jrf.core.threads import Workers
+from jrf.errors import InputError
+from jrf.formation import Fields, Formation
+from jrf.geometry import Chain, MatrixMap
+from jrf.hookspecs import Family, FusionRule, Transform, TransformModel
+from jrf.io import inputs
+from jrf.mixture import Mixture
+from jrf.registration.formation import JointFormation
+from jrf.registration.quality.verdict import Verdict
+from jrf.registration.terms import JointIntensity, Term
+from jrf.resampling.route import Route, grid_for
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """What EM fitted at the finest level, with each image scaled to a range of about 0 to 1.
+
+    Attributes
+    ----------
+    members
+        The images that the mixtures' dimensions stand for: the largest supported set.
+    joint
+        The mixture of their joint intensities, or None if they hardly overlap. With the formation
+        model, its last dimension is F.
+    log_likelihood
+        Per sample, by iteration.
+    """
+
+    members: tuple[int, ...]
+    joint: Mixture | None
+    log_likelihood: tuple[float, ...]
+    formation: Formation | None = field(default=None, repr=False)
+    estimate: Callable[[], Fields] | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, terms: Sequence[Term], members: tuple[int, ...]) -> Self:
+        term = terms[-1]
+        if isinstance(term, JointFormation):
+            return cls(members, term.model.joint, term.log_likelihood, term.model)
+        assert isinstance(term, JointIntensity)
+        return cls(members, term.mixture, term.log_likelihood)
+
+    @property
+    def noise(self) -> Mixture | None:
+        """The mixture of the distortion, if the method has the formation model."""
+        return self.formation.noise if self.formation else None
+
+    @property
+    def alpha(self) -> Pixels | None:
+        """The offsets (n_images, *shape) on the reference's grid, computed with F on first use."""
+        return self.estimate()[0] if self.estimate else None
+
+    @property
+    def beta(self) -> Array | None:
+        """The gains, -1, 0 or 1, likewise. Both are 0 for an image that failed."""
+        return self.estimate()[1] if self.estimate else None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `register` that decide its result."""
+
+    transform: str | TransformModel
+    method: Method
+    mixture: str | Family
+    fusion: str | FusionRule | None
+    channel: int | None
+    seed: int
+    frame: Frame = "reference"
+
+    def __post_init__(self) -> None:
+        if self.frame not in get_args(Frame):
+            raise InputError(f"frame is {self.frame!r}. Choose from {', '.join(get_args(Frame))}.")
+        for name, value in (("seed", self.seed), ("channel", self.channel or 0)):
+            if not isinstance(value, Integral) or value < 0:
+                raise InputError(f"{name} is {value!r}. Give a whole number from 0 up.")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Record:
+    """A registered group.
+
+    Attributes
+    ----------
+    grids
+        Each image's shape, affine and name.
+    from_frame
+        What was estimated: for each image, a transform from the common frame into its world.
+    reference
+        The index of the image whose grid the outputs have.
+    verdicts
+        For each image, whether its alignment to the reference can be trusted.
+    images
+        The inputs, or None in a result from `load`.
+    """
+
+    grids: tuple[Grid, ...]
+    from_frame: tuple[Transform, ...]
+    reference: int
+    verdicts: tuple[Verdict, ...]
+    fitted: Model
+    settings: Settings
+    images: tuple[Image, ...] | None = None
+    threads: int | None = None
+    max_memory: Memory = None
+    # In a loaded result: reads the aligned image with this index, or for None the fused one.
+    stored: Callable[[int | None], Image] | None = field(default=None, kw_only=True)
+
+    @cached_property
+    def transforms(self) -> tuple[MatrixMap | Chain, ...]:
+        """For each image, the map from the reference's world coordinates into its own."""
+        return tuple(self._between(self.reference, index) for index in range(len(self.grids)))
+
+    @cached_property
+    def grid(self) -> Grid:
+        """That of the outputs: the reference's, or a part or an extension of it."""
+        routes = [self.route(index, self.reference) for index in self.kept]
+        return grid_for(self.settings.frame, routes)
+
+    @cached_property
+    def aligned(self) -> tuple[Image, ...]:
+        """Each image on the outputs' grid, by cubic spline. Computed on first use."""
+        with Workers(self.threads) as workers:
+            return tuple(workers.map(lambda i: self._aligned(i, workers), range(len(self.grids))))
+
+    def route(self, source: int, target: int | None = None) -> Route:
+        """The way from one image's grid to another's, or by default to that of the outputs."""
+        source = inputs.index_into(source, len(self.grids), "source")
+        if target is None:
+            return Route(self.grids[source], self.grid, self.transforms[source])
+        target = inputs.index_into(target, len(self.grids), "target")
+        return Route(self.grids[source], self.grids[target], self._between(target, source))
+
+    def map_points(self, points: ArrayLike, *, source: int, target: int | None = None) -> Floats:
+        """Where one image's indices (..., ndim) lie in another, by default in the outputs."""
+        return self.route(source, target).map_points(points)
+
+    @property
+    def kept(self) -> list[int]:
+        """The images that did not fail."""
+        return [index for index, verdict in enumerate(self.verdicts) if verdict.status != "failed"]
+
+    def _is_in_place(self, index: int) -> bool:
+        return index == self.reference and self.settings.frame == "reference"
+
+    def _aligned(self, index: int, workers: Workers) -> Image:
+        if self.images is None:
+            return self._read(index)
+        if self._is_in_place(index):
+            return self.images[index]
+        budget = Budget.of(self.max_memory)
+        most = budget.pixels / len(self.images)
+        return self.route(index).move(self.images[index], "cubic", workers, budget, most)
+
+    def _read(self, index: int | None) -> Image:
+        if self.stored is None:
+            raise InputError("This result has no images. Use `apply` on the originals.")
+        return self.stored(index)
+
+    def _between(self, source: int, target: int) -> MatrixMap | Chain:
+        if source == target:
+            return MatrixMap(np.eye(len(self.grids[0].affine)))
+        return geometry.compose(geometry.invert(self.from_frame[source]), self.from_frame[target])

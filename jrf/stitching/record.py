@@ -1,0 +1,105 @@
+"""Placed tiles, and their blend."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from numpy.typing import ArrayLike
+
+from jrf.core.arrays import Floats
+from jrf.core.image import Image
+from jrf.core.memory import Budget
+from jrf.core.threads import Workers
+from jrf.errors import InputError
+from jrf.io import inputs
+from jrf.io.inputs import ImageLike
+from jrf.stitching.blend import blend
+from jrf.stitching.layout import as_tiles
+from jrf.stitching.poses import Poses
+from jrf.stitching.selection import Rank
+from jrf.stitching.shading import Correction
+from jrf.stitching.verdicts import Seam, Status, judge_tiles
+from jrf.ties import Scan
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MosaicRecord:
+    """Placed tiles.
+
+    Attributes
+    ----------
+    seams
+        Each overlap's tiles, status and residual.
+    ranking
+        The placements that were tried, with the one that was taken first.
+    """
+
+    scan: Scan
+    poses: Poses
+    seams: tuple[Seam, ...]
+    ranking: tuple[Rank, ...]
+    correction: Correction
+    threads: int | None
+    budget: Budget
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{n} {status}" for status, n in Counter(self.verdicts).most_common())
+        return f"<jrf.Mosaic: tiles {counts}>"
+
+    @property
+    def positions(self) -> Floats:
+        """(n, ndim): where each tile's first pixel lies in the mosaic, before any rotation."""
+        return self.poses.positions
+
+    @cached_property
+    def matrices(self) -> Floats:
+        """(n, ndim + 1, ndim + 1): from each tile's indices to the mosaic's."""
+        return self.poses.matrices(self.scan.shapes)
+
+    @property
+    def good(self) -> bool:
+        """False if the selector found none of the placements good."""
+        return self.ranking[0].good
+
+    @property
+    def names(self) -> list[str]:
+        return [tile.name or str(index) for index, tile in enumerate(self.scan.tiles)]
+
+    @cached_property
+    def verdicts(self) -> tuple[Status, ...]:
+        """For each tile: "good", "bad" or "unverifiable"."""
+        return judge_tiles(len(self.positions), self.seams)
+
+    @cached_property
+    def image(self) -> Image:
+        """The blended tiles, with their type and channels. Computed on first use."""
+        return self._blend(self.scan.tiles, self.correction)
+
+    def apply(
+        self,
+        tiles: Iterable[ImageLike],
+        *,
+        gains: bool | ArrayLike = True,
+        flat: bool | ImageLike = True,
+    ) -> Image:
+        """Blend other tiles at the same positions: another channel, plane or imaging cycle."""
+        with Workers(self.threads) as workers:
+            others = as_tiles(
+                inputs.one_each(tiles, self.scan.tiles, "tiles"), workers, self.budget
+            )
+        for index, (other, tile) in enumerate(zip(others, self.scan.tiles, strict=True)):
+            if other.shape[-tile.ndim :] != tile.shape:
+                raise InputError(
+                    f"{inputs.label(index, other, 'tiles')} has the shape {other.shape}, but the "
+                    f"tile that was placed has {tile.shape}."
+                )
+        return self._blend(others, Correction.of(others, gains, flat))
+
+    def _blend(self, tiles: Sequence[Image], correction: Correction) -> Image:
+        poses = self.poses.in_space(tiles[0].ndim)
+        placed, shadings = Scan(tiles, poses.positions), []
+        with Workers(self.threads) as workers:
+            for channel in range(tiles[0].n_channels):
+                shadings.append(correction.shading(replace(placed, channel=channel), workers))
+            return blend(tiles, poses, shadings, workers, budget=self.budget)

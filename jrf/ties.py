@@ -1,0 +1,131 @@
+"""What a placement is given, and what it returns."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from jrf import filters
+from jrf.core.arrays import Box, Floats, Indices, Pixels
+from jrf.core.image import SHORTEST_AXIS, Grid, Image
+
+NEIGHBOURS = {2: 8, 3: 14}
+LEAST_FACE = 0.25  # the share of a tile's side that a seam must have, unless nothing else joins
+
+
+@dataclass(frozen=True)
+class Match:
+    """One guess at a seam's offset.
+
+    Attributes
+    ----------
+    offset
+        The second tile's position less the first's, in pixels.
+    precision
+        The inverse of its covariance.
+    odds
+        The log odds that it is more than chance. About 5 is fair, and 15 is sure.
+    """
+
+    offset: Floats
+    precision: Floats
+    odds: float
+
+
+Matches = Sequence[Sequence[Match]]  # for each seam
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Tiles with their stage positions: where each one's first pixel is said to lie, in pixels."""
+
+    tiles: Sequence[Image]
+    stage: Floats
+    channel: int | None = None
+    measured: list[Sequence[Match]] = field(default_factory=list, init=False, repr=False)  # peaks
+
+    @classmethod
+    def unplaced(cls, tiles: Sequence[Image], channel: int | None) -> "Scan":
+        """With all positions 0. Stacks too thin to search in depth give way to their means."""
+        if tiles[0].ndim == 3 and min(tile.shape[0] for tile in tiles) < SHORTEST_AXIS:
+            tiles, channel = [_flattened(tile, channel) for tile in tiles], None
+        return cls(tiles, np.zeros((len(tiles), tiles[0].ndim)), channel)
+
+    @cached_property
+    def shapes(self) -> Indices:
+        return np.array([tile.shape for tile in self.tiles])
+
+    @cached_property
+    def reach(self) -> Indices:
+        """How far along each axis a seam is first searched."""
+        shape = self.shapes.min(0)
+        reach: Indices = np.minimum(np.maximum(shape[-2:].max() // 24, 12), shape // 4)
+        return reach
+
+    @cached_property
+    def pairs(self) -> Indices:
+        """(n_seams, 2): the tiles that share a side by their stage positions."""
+        from scipy.spatial import KDTree
+
+        count, ndim = self.stage.shape
+        centres = (self.stage + self.shapes / 2) / self.shapes.max(0)
+        nearest = KDTree(centres).query(centres, min(count, NEIGHBOURS[ndim] + 1))[1]
+        first, second = np.broadcast_arrays(np.arange(count)[:, None], nearest)
+        codes = np.unique(np.minimum(first, second) * count + np.maximum(first, second))
+        pairs = np.column_stack(np.divmod(codes, count))
+        ends = (self.stage + self.shapes)[pairs].min(1)
+        shares = np.sort((ends - self.stage[pairs].max(1)) / self.shapes[pairs].min(1))
+        touching = (shares[:, 0] > 0) & (pairs[:, 0] != pairs[:, 1])
+        sides = touching & (shares[:, 1:].prod(1) >= LEAST_FACE)
+        part = parts(count, pairs[sides])
+        kept: Indices = pairs[sides | (touching & (part[pairs[:, 0]] != part[pairs[:, 1]]))]
+        return kept
+
+    def offsets(self, positions: Floats) -> Floats:
+        """Each seam's offset, if the tiles lie at these positions."""
+        return positions[self.pairs[:, 1]] - positions[self.pairs[:, 0]]
+
+    def boxes(
+        self, pair: Sequence[int], low: Iterable[float], high: Iterable[float]
+    ) -> tuple[Box, Box]:
+        """The part of each of two tiles that can overlap at an offset from `low` to `high`."""
+        first, second = [], []
+        for a, b, lo, hi in zip(*(self.tiles[t].shape for t in pair), low, high, strict=True):
+            lo, hi = math.floor(lo), math.ceil(hi)
+            first.append(slice(max(0, lo), max(0, lo, min(a, hi + b))))
+            second.append(slice(max(0, -hi), max(0, -hi, min(b, a - lo))))
+        return tuple(first), tuple(second)
+
+    def overlap(self, pair: Sequence[int], offset: Floats) -> tuple[tuple[Box, Box], list[int]]:
+        """The part that each of two tiles shares at the nearest whole offset, and its shape."""
+        whole = np.rint(offset).tolist()
+        boxes = self.boxes(pair, whole, whole)
+        return boxes, [each.stop - each.start for each in boxes[0]]
+
+    def grey(self, index: int, box: Box) -> Pixels:
+        """A part of a tile, with what is missing filled in smoothly. Do not write to it."""
+        part = self.tiles[index].cropped(box)
+        pixels = part.grey(self.channel, offset=part.pedestal(self.channel))
+        if (part.dtype.kind == "f" or part.usable is not None) and not filters.is_complete(pixels):
+            pixels = pixels.copy()
+            filters.inpaint(pixels)
+        return pixels
+
+
+def _flattened(stack: Image, channel: int | None) -> Image:
+    def make(box: Box) -> Image:
+        return Image(stack.cropped((slice(0, stack.shape[0]), *box)).grey(channel).mean(0))
+
+    plane = Image(np.empty((1, 1), np.float32)).computed(Grid(stack.shape[1:], np.eye(3)), make)
+    return plane if stack.is_lazy else plane.loaded()
+
+
+def parts(count: int, pairs: Indices) -> Indices:
+    """For each tile, a number that it shares with the tiles that these pairs join it to."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(len(pairs)), (pairs[:, 0], pairs[:, 1])), (count, count))
+    return connected_components(graph, directed=False)[1].astype(np.intp)

@@ -1,0 +1,1 @@
+"""Transform models that are not matrices."""

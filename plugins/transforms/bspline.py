@@ -1,0 +1,146 @@
+"""Free-form deformation: cubic B-splines on a grid of nodes over the frame."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import combinations_with_replacement
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jrf import filters, geometry, kernels
+from jrf.core.arrays import Flags, Floats, Pixels, Shape
+from jrf.geometry import Chain, MatrixMap, NewtonInverse
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+FIRST_CELLS = 2  # along the frame's longest axis
+LEAST_STRETCH = 0.1  # what is left of an edge between two nodes, beyond its sideways parts
+PADDING = 2  # copies of the outer nodes, so that the field levels off smoothly beyond them
+# Row k has the k-th power's share in each of the four nodes about a point.
+POWERS = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
+
+
+@dataclass(frozen=True, eq=False)
+class Spline:
+    """``affine(point + field(point))``. Node i of `nodes`, (*grid, ndim), is at (i - 1) spacing."""
+
+    affine: Floats
+    nodes: Floats
+    spacing: float
+    shape: Shape
+
+    def __call__(self, points: Floats) -> Floats:
+        return geometry.apply(self.affine, self._displaced(points))
+
+    @property
+    def inverse(self) -> Chain:
+        return Chain((MatrixMap(self.affine).inverse, NewtonInverse(self._displaced, lambda p: p)))
+
+    @property
+    def parameters(self) -> Floats:
+        return self.nodes.reshape(-1, len(self.shape))
+
+    def jacobian(self, points: Floats) -> "csr_array":
+        from scipy import sparse
+
+        weights, columns = np.ones((len(points), 1)), np.zeros((len(points), 1), np.int32)
+        for along, count in zip(points.T / self.spacing, self.nodes.shape, strict=False):
+            cells = along.clip(0, count - 4).astype(np.int32)
+            taps = np.vander((along - cells).clip(0, 1), 4, increasing=True) @ POWERS
+            weights = (weights[:, :, None] * taps[:, None]).reshape(len(points), -1)
+            near = cells[:, None, None] + np.arange(4, dtype=np.int32)
+            columns = (count * columns[:, :, None] + near).reshape(len(points), -1)
+        starts = np.arange(0, weights.size + 1, weights.shape[1], dtype=np.int32)
+        shape = len(points), len(self.parameters)
+        return sparse.csr_array((weights.ravel(), columns.ravel(), starts), shape)
+
+    def stepped(self, step: Floats) -> "Spline":
+        """The step is cut short around any node that it would bring near to folding."""
+        left = step.reshape(self.nodes.shape).copy()
+        tries = 0
+        while (cramped := _cramped(self.nodes + left, self.spacing) & left.any(-1)).any():
+            tries += 1
+            left[cramped] *= 0.5 if tries < 8 else 0
+        return replace(self, nodes=self.nodes + left)
+
+    def penalty(self) -> "csr_array":
+        """The bending energy, by second differences of the nodes."""
+        from scipy import sparse
+
+        *counts, ndim = self.nodes.shape
+        terms = []
+        for axes in combinations_with_replacement(range(ndim), 2):
+            factors = [np.diff(np.eye(n), axes.count(axis), 0) for axis, n in enumerate(counts)]
+            squares = (sparse.csr_array(factor.T @ factor) for factor in factors)
+            terms.append(len(set(axes)) * reduce(lambda a, b: sparse.kron(a, b, "csr"), squares))
+        return sparse.csr_array(sum(terms[1:], terms[0]) * self.spacing ** (ndim - 4))
+
+    def refined(self) -> "Spline":
+        nodes = self.nodes
+        for axis, count in enumerate(_counts(self.shape, self.spacing / 2)):
+            old = np.moveaxis(nodes, axis, 0)
+            new = np.empty((2 * len(old) - 3, *old.shape[1:]))
+            new[::2] = (old[:-1] + old[1:]) / 2
+            new[1::2] = (old[:-2] + 6 * old[1:-1] + old[2:]) / 8
+            nodes = np.moveaxis(new[:count], 0, axis)
+        return replace(self, nodes=np.ascontiguousarray(nodes), spacing=self.spacing / 2)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "affine": self.affine.tolist(),
+            "spacing": self.spacing,
+            "shape": list(self.shape),
+            "nodes": self.nodes.ravel().tolist(),
+        }
+
+    @cached_property
+    def _planes(self) -> Pixels:
+        planes = np.moveaxis(self.nodes, -1, 0).astype(np.float32, order="C")
+        return filters.volumes(np.pad(planes, [(0, 0)] + [(PADDING,) * 2] * len(planes), "edge"))
+
+    def _displaced(self, points: Floats) -> Floats:
+        first = PADDING + 1 - kernels.SPLINE_MARGIN
+        indices = np.ascontiguousarray(points.T / self.spacing + first, np.float32)
+        field = np.empty_like(indices)
+        for plane, out in zip(self._planes, field, strict=True) if len(points) else ():
+            kernels.spline_at(plane, indices, out)
+        return (points.T + field).T
+
+
+@dataclass(frozen=True)
+class BSpline:
+    """An affine map after a field that cannot fold."""
+
+    linear_start: str = "affine"
+
+    def start(self, matrix: Floats, shape: Shape) -> Spline:
+        spacing = (max(shape) - 1) / FIRST_CELLS
+        return Spline(matrix, np.zeros((*_counts(shape, spacing), len(shape))), spacing, shape)
+
+    def from_dict(self, stored: Mapping[str, Any]) -> Spline:
+        shape, spacing = tuple(map(int, stored["shape"])), float(stored["spacing"])
+        nodes = np.array(stored["nodes"], float).reshape(*_counts(shape, spacing), len(shape))
+        return Spline(np.array(stored["affine"], float), nodes, spacing, shape)
+
+
+def _counts(shape: Shape, spacing: float) -> list[int]:
+    return [int(np.ceil((length - 1) / spacing - 1e-9)) + 3 for length in shape]
+
+
+def _cramped(nodes: Floats, spacing: float) -> Flags:
+    """The nodes at either end of an edge that no longer points mainly along its own axis.
+
+    The map's derivative along an axis is a weighted mean of those edges. With no such node it is
+    diagonally dominant everywhere, and then the map is one to one (Gale and Nikaido 1965).
+    """
+    cramped = np.zeros(nodes.shape[:-1], bool)
+    for axis in range(nodes.shape[-1]):
+        edges = np.diff(np.moveaxis(nodes, axis, 0), axis=0) / spacing
+        own = edges[..., axis]
+        bad = 1 + own + np.abs(own) - np.abs(edges).sum(-1) < LEAST_STRETCH
+        ends = np.moveaxis(cramped, axis, 0)
+        ends[:-1] |= bad
+        ends[1:] |= bad
+    return cramped
