@@ -101,9 +101,9 @@ def offers() -> list[Offer]:
         for name in names(hook):
             owners = [owner for each in catalogues for owner in each.factories[hook].get(name, ())]
             for owner in owners:
-                rivals = ", ".join(each for each in owners if each != owner)
-                clash = rivals and owner != BUILT_IN
-                note = f"{rivals} has this name too. Say {owner}:{name}." if clash else ""
+                others = ", ".join(each for each in owners if each != owner)
+                clash = others and owner != BUILT_IN
+                note = f"{others} has this name too. Say {owner}:{name}." if clash else ""
                 found.append(Offer(kind, name, owner, origins[owner], note))
     return found
 

@@ -107,7 +107,7 @@ class Scan:
     def grey(self, index: int, box: Box) -> Pixels:
         """A part of a tile, with what is missing filled in smoothly. Do not write to it."""
         part = self.tiles[index].cropped(box)
-        pixels = part.grey(self.channel, offset=part.pedestal(self.channel))
+        pixels = part.grey(self.channel, offset=part.value_offset(self.channel))
         if (part.dtype.kind == "f" or part.usable is not None) and not filters.is_complete(pixels):
             pixels = pixels.copy()
             filters.inpaint(pixels)

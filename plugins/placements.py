@@ -56,8 +56,8 @@ class Features:
             found.append((points + np.array([each.start for each in box]), descriptors))
         (here, own), (there, other) = found
         gaps = (own * own).sum(1)[:, None] + (other * other).sum(1) - 2 * own @ other.T
-        likest = gaps.argmin(1)
-        offsets = (here - there[likest])[gaps.argmin(0)[likest] == np.arange(len(here))]
+        most_similar = gaps.argmin(1)
+        offsets = (here - there[most_similar])[gaps.argmin(0)[most_similar] == np.arange(len(here))]
         offsets = offsets[(np.abs(offsets - centre) <= reach).all(1)]
         agree = np.linalg.norm(offsets[:, None] - offsets, axis=2) < AGREEMENT
         if not len(offsets) or agree.sum(1).max() < 3:

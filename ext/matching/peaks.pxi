@@ -14,7 +14,7 @@ cpdef double peak_odds(double height, double count) noexcept nogil:
     return min(height * sqrt(count) / 12, 1) * (8 + 8 * atanh(height)) - 5
 
 
-def summits(
+def find_peaks(
     const double[:, :, :] heights not None, const double[:, :, :] counts not None, double grain
 ):
     """The odds and the place, between the samples, of each local maximum near the highest."""
@@ -72,7 +72,7 @@ cdef double _derivative(
     return total
 
 
-def summit(
+def refine_peak(
     const double[:, :, :] surface not None, const double[:, :, ::1] basis not None,
     double[::1] place not None, double[:, ::1] curvature not None,
 ):

@@ -205,7 +205,7 @@ def mixture_moments(
             _unpack(sums + LANES, 1, moments[k])
 
 
-def mixture_pull(
+def mixture_gradient(
     const float[:, :, :, ::1] samples not None,
     const float[:, ::1] means not None,
     const float[:, :, ::1] precisions not None,
@@ -233,7 +233,7 @@ def mixture_pull(
     cdef const float *p
     cdef float *out
     cdef float weight[LANES]
-    cdef float pull[LANES]
+    cdef float slope_of[LANES]
     cdef float share[LANES]
     cdef float per_pixel = <float>1 / residual.shape[2], entry
     with nogil:
@@ -248,12 +248,12 @@ def mixture_pull(
                         share[l] += per_pixel * weight[l]
                     for i in range(n):
                         p, out = &precisions[k, i, 0], &residual[block, i, pixels[row], 0]
-                        _fill(pull, 0)
+                        _fill(slope_of, 0)
                         for j in range(n):
                             for l in range(LANES):
-                                pull[l] += p[j] * gaps[j * LANES + l]
+                                slope_of[l] += p[j] * gaps[j * LANES + l]
                         for l in range(LANES):
-                            out[l] += weight[l] * pull[l]
+                            out[l] += weight[l] * slope_of[l]
                 for i in range(n):
                     for j in range(n):
                         out, entry = &precision[block, i, j, 0], precisions[k, i, j]
@@ -279,13 +279,13 @@ def mixture_along(
     _require_shape(slope.shape, (b.n_blocks, b.n_rows, LANES), "slope")
     _require_shape(curvature.shape, (b.n_blocks, b.n_rows, LANES), "curvature")
     cdef _Scratch scratch = _Scratch(2 * n * LANES)
-    cdef float *pulled = scratch.data
-    cdef float *gaps = pulled + n * LANES
+    cdef float *weighted = scratch.data
+    cdef float *gaps = weighted + n * LANES
     cdef const float *v
     cdef float *first
     cdef float *second
     cdef float total[LANES]
-    cdef float stiffness[LANES]
+    cdef float hessian[LANES]
     cdef float entry
     with nogil:
         for block in range(b.n_blocks):
@@ -296,13 +296,13 @@ def mixture_along(
                         v, entry = &direction[block, j, 0], precisions[k, i, j]
                         for l in range(LANES):
                             total[l] += entry * v[l]
-                    _copy(total, pulled + i * LANES)
-                _dot(pulled, &direction[block, 0, 0], n, stiffness)
+                    _copy(total, weighted + i * LANES)
+                _dot(weighted, &direction[block, 0, 0], n, hessian)
                 for row in range(b.n_rows):
                     _gaps(b, &samples[block, 0, row, 0], &means[k, 0], gaps)
-                    _dot(pulled, gaps, n, total)
+                    _dot(weighted, gaps, n, total)
                     v = &weights[block, k, row, 0]
                     first, second = &slope[block, row, 0], &curvature[block, row, 0]
                     for l in range(LANES):
                         first[l] += v[l] * total[l]
-                        second[l] += v[l] * stiffness[l]
+                        second[l] += v[l] * hessian[l]

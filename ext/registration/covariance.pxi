@@ -24,7 +24,7 @@ cdef void _window_precision(
     _invert(c, n_images)
 
 
-def covariance_pull(
+def covariance_gradient(
     const float[:, :, :, ::1] values not None,
     float floor,
     float[:, :, :, ::1] residual not None,

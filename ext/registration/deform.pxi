@@ -1,14 +1,14 @@
-# A deformation's Newton step. Each window is a spring between the images, and moves with a few
+# A deformation's Newton step. Each window couples the images, and moves with a few
 # nodes. A vector is [node][column], and a column is one image's motion along one axis.
 
-def window_springs(
+def window_hessians(
     const float[:, :, :, :, ::1] gradients not None,
     const float[:, :, :, ::1] precision not None,
     float damping,
     float[:, :, :, ::1] coupling not None,
     float[:, :, :, ::1] tensor not None,
 ):
-    """Each window's stiffness for shifts, as [image][image] `coupling` times [axis][axis] `tensor`.
+    """Each window's Hessian for shifts, as [image][image] `coupling` times [axis][axis] `tensor`.
 
     The exact blocks are indefinite in a single window. So the images share one structure tensor,
     and with P the precision, the coupling is a multiple of P * inverse(P) - I, entry by entry,
@@ -132,8 +132,8 @@ cdef class _Rows:
 
 
 @cython.final
-cdef class Springs:
-    """The matrix J' K J + R: springs K through a Jacobian J, and a penalty R on each column.
+cdef class SparseHessian:
+    """The matrix J' K J + R: Hessian blocks K through a Jacobian J, and a penalty R on each column.
 
     `jacobian` (windows, nodes), its transpose and `penalty` are float32 ``csr_array``. Vectors
     have their columns padded to a multiple of 16, and `free` is 1 in the columns that may move.
@@ -163,8 +163,8 @@ cdef class Springs:
         self.at_windows = _Scratch(n_blocks * LANES * self.pitch)
         self.block = _Scratch(2 * LANES * self.pitch)
 
-    cdef void pull(self, Py_ssize_t block, float *rows) noexcept nogil:
-        """In place, from 16 windows' motions to their forces."""
+    cdef void multiply(self, Py_ssize_t block, float *rows) noexcept nogil:
+        """In place, from 16 windows' motions to their gradients."""
         cdef float *moved = self.block.data
         cdef float *turned = moved + LANES * self.pitch
         cdef Py_ssize_t n = self.n_images, d, a, c, l
@@ -197,7 +197,7 @@ cdef class Springs:
                 c = part * LANES
                 self.jacobian.gather(row, vector + c, pitch, rows + row * pitch + c)
             if row % LANES == LANES - 1:
-                self.pull(row // LANES, rows + (row + 1 - LANES) * pitch)
+                self.multiply(row // LANES, rows + (row + 1 - LANES) * pitch)
         for row in range(self.penalty.count):
             for part in range(pitch // LANES):
                 c = part * LANES
@@ -207,13 +207,13 @@ cdef class Springs:
                     out[row * pitch + c + l] = (bent[l] + pulled[l]) * self.free[c + l]
 
     def solve(
-        self, const float[:, ::1] force not None, const float[:, ::1] scales not None,
+        self, const float[:, ::1] gradient not None, const float[:, ::1] scales not None,
         double tolerance, Py_ssize_t iterations, float[:, ::1] out not None,
     ):
         """By conjugate gradients. `scales` is about 1 over the diagonal, and 0 where not free."""
         cdef Py_ssize_t n = self.penalty.count * self.pitch, done = 0, i
         cdef tuple shape = (self.penalty.count, self.pitch)
-        _require_shape(force.shape, shape, "force")
+        _require_shape(gradient.shape, shape, "gradient")
         _require_shape(scales.shape, shape, "scales")
         _require_shape(out.shape, shape, "out")
         cdef _Scratch scratch = _Scratch(4 * n)
@@ -228,7 +228,7 @@ cdef class Springs:
         cdef double first = 0, last = 1, left, curvature
         with nogil:
             memset(x, 0, n * sizeof(float))
-            memcpy(rest, &force[0, 0], n * sizeof(float))
+            memcpy(rest, &gradient[0, 0], n * sizeof(float))
             for done in range(iterations):
                 for i in range(n):
                     scaled[i] = scale[i] * rest[i]

@@ -1,4 +1,4 @@
-# From residuals and precisions to forces and stiffnesses in the motion parameters.
+# From residuals and precisions to gradients and Hessians in the motion parameters.
 # `jacobian` is [block][1 + window axis][axis][parameter][lane]: the Jacobian at a window's centre,
 # then its change per sample along each axis.
 
@@ -81,7 +81,7 @@ cdef void _unpack(const float *triangle, double scale, double[:, ::1] out) noexc
             triangle += LANES
 
 
-def motion_forces(
+def motion_gradients(
     const float[:, :, :, :, ::1] gradients not None,
     const float[:, :, :, :, ::1] jacobian not None,
     const float[:, :, :, ::1] residual not None,
@@ -109,8 +109,8 @@ def motion_forces(
     cdef const float *r
     cdef const float *g
     cdef const float *at
-    cdef float *force
-    cdef float pull
+    cdef float *slope
+    cdef float product
     cdef Py_ssize_t block, d, a, p, k, l
     with nogil:
         for block in range(w.n_blocks):
@@ -126,11 +126,11 @@ def motion_forces(
                     for p in range(w.n_pixels):
                         at = table.data + 3 * p
                         for l in range(LANES):
-                            pull = r[p * LANES + l] * g[p * LANES + l]
-                            plain[l] += pull
-                            first[l] += pull * at[0]
-                            second[l] += pull * at[1]
-                            third[l] += pull * at[2]
+                            product = r[p * LANES + l] * g[p * LANES + l]
+                            plain[l] += product
+                            first[l] += product * at[0]
+                            second[l] += product * at[1]
+                            third[l] += product * at[2]
                     _copy(plain, moments[a])
                     _copy(first, moments[ndim + a])
                     _copy(second, moments[2 * ndim + a])
@@ -147,16 +147,16 @@ def motion_forces(
             for k in range(m):
                 _fill(total, 0)
                 for d in range(w.n_images):
-                    force = &out[d, k, block, 0]
+                    slope = &out[d, k, block, 0]
                     for l in range(LANES):
-                        total[l] += force[l]
+                        total[l] += slope[l]
                 for d in range(w.n_images):
-                    force, r = &out[d, k, block, 0], &valid[block, d, 0]
+                    slope, r = &out[d, k, block, 0], &valid[block, d, 0]
                     for l in range(LANES):
-                        force[l] -= r[l] * total[l] / count[l]
+                        slope[l] -= r[l] * total[l] / count[l]
 
 
-def motion_stiffness(
+def motion_hessian(
     const float[:, :, :, :, ::1] gradients not None,
     const float[:, :, :, :, ::1] jacobian not None,
     const float[:, :, :, ::1] precision not None,
@@ -194,14 +194,14 @@ def motion_stiffness(
         _unpack(triangle.data, <double>w.n_pixels / used, out)
 
 
-def covariance_softening(
+def covariance_correction(
     const float[:, :, :, ::1] values not None,
     const float[:, :, :, :, ::1] gradients not None,
     const float[:, :, :, :, ::1] jacobian not None,
     float floor,
     double[:, ::1] out not None,
 ):
-    """What the local term's stiffness between two images loses because C follows the motion.
+    """What the local term's Hessian between two images loses because C follows the motion.
 
     With P the inverse of C, and B the products of the values with the slopes, the entry for
     parameters i and j of images d and e is (P_de B_i' P B_j + (P B_i)_e (P B_j)_d) / pixels.

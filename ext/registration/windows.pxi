@@ -269,7 +269,7 @@ def edge_strength(
 def across_edges(float[:, :, :, :, ::1] gradients not None):
     """Multiply each window's gradients by the structure tensor of all its images, scaled to 1.
 
-    Along an edge the gradients are only noise, which would pull as hard as the edge does.
+    Along an edge the gradients are only noise, which would count as much as the edge does.
     """
     cdef Py_ssize_t ndim = gradients.shape[2], n_pixels = gradients.shape[3], block, d, a, b, p, l
     _require(2 <= ndim <= 3 and gradients.shape[4] == LANES and n_pixels > 0, "gradients")

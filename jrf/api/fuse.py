@@ -6,7 +6,7 @@ from jrf import hookspecs, registry
 from jrf.core.image import Image
 from jrf.core.memory import Budget, Memory
 from jrf.core.threads import Progress, Workers
-from jrf.fusion.quality import METRICS, likest, scores, stacked_levels
+from jrf.fusion.quality import METRICS, most_similar, scores, stacked_levels
 from jrf.fusion.scene import fuse_any
 from jrf.fusion.sources import Source, arranged
 from jrf.hookspecs import FusionRule, Metric
@@ -74,5 +74,5 @@ def source_map(
     """
     with Workers(threads) as workers:
         levels, first = stacked_levels(sources, fused, workers)
-        origins = likest(levels[:-1], levels[-1], workers)
+        origins = most_similar(levels[:-1], levels[-1], workers)
     return Image(origins, affine=first.affine, space=first.space, channel_axis=None)

@@ -24,7 +24,7 @@ from jrf.stitching.layout import Positions, as_stage, as_tiles
 from jrf.stitching.peaks import FAIR, peaks
 from jrf.stitching.poses import Poses
 from jrf.stitching.record import MosaicRecord
-from jrf.stitching.rotation import turned
+from jrf.stitching.rotation import rotated
 from jrf.stitching.selection import SELECTIONS, Candidate, rank
 from jrf.stitching.shading import Correction
 from jrf.stitching.solver import solve
@@ -124,7 +124,7 @@ def mosaic(
     with Workers(threads, progress) as workers:
         workers.report("Reading", 0.0)
         images = as_tiles(tiles, workers, budget)
-        correction, turns = Correction.of(images, gains, flat), None
+        correction, angles = Correction.of(images, gains, flat), None
         if channel is not None:
             channel = inputs.index_into(channel, images[0].n_channels, "channel")
         scan = Scan.unplaced(images, channel)
@@ -137,7 +137,7 @@ def mosaic(
         else:
             given = as_stage(positions, images, pixel_size)
             scan = replace(scan, stage=given.positions[:, -ndim:])
-            turns = given.turns[:, -1:] if ndim == 2 else given.turns
+            angles = given.angles[:, -1:] if ndim == 2 else given.angles
             scan = layout.mirrored(scan, layout.signs_of(corner, scan))
         if measuring and not len(scan.pairs):
             raise InputError(
@@ -166,15 +166,15 @@ def mosaic(
         ranks = rank(scan, candidates, selection, workers)
         standing = sorted(range(len(ranks)), key=lambda i: (not ranks[i].good, -ranks[i].score))
         best = candidates[standing[0]]
-        poses, seams = Poses.unturned(best.positions), best.seams
+        poses, seams = Poses.unrotated(best.positions), best.seams
         if rotation:
-            poses, matches = turned(scan, best.positions, _rigid, workers)
+            poses, matches = rotated(scan, best.positions, _rigid, workers)
             seams = judge_seams(scan, matches, poses.positions)
             best = Candidate(f"{best.name} with rotation", matches, poses.positions, seams)
             ranks.append(rank(scan, [best], "default", workers)[0])
             standing.insert(0, len(ranks) - 1)
-        elif turns is not None and not measuring:
-            poses = Poses(best.positions, turns)
+        elif angles is not None and not measuring:
+            poses = Poses(best.positions, angles)
     ranking = tuple(ranks[index] for index in standing)
     poses = poses.from_zero(scan.shapes).in_space(images[0].ndim)
     result = Mosaic(

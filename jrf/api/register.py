@@ -100,10 +100,13 @@ def register(
         inputs.require_one_space(group)
         models = Models.choose(transform, group)
         poses = as_poses(group, initial, model_of(models.fitted))
-        run = plan(chosen, family, group[0].ndim, np.random.default_rng(seed), workers)
-        masked, rough = inputs.with_masks(group, masks), partial(place_roughly, poses, models, run)
+        context = plan(chosen, family, group[0].ndim, np.random.default_rng(seed), workers)
+        masked, rough = (
+            inputs.with_masks(group, masks),
+            partial(place_roughly, poses, models, context),
+        )
         pyramids = build_pyramids(masked, chosen, channel, workers, rough)
-        found = register_group(pyramids, poses, models, run)
+        found = register_group(pyramids, poses, models, context)
         verdicts = judge(found, reference)
     workers.report("Registered", 1.0)
     for index, verdict in enumerate(verdicts):

@@ -23,7 +23,7 @@ from jrf.registration.data.group import Group
 from jrf.registration.data.models import model_of
 from jrf.registration.data.prepare import build_pyramids
 from jrf.registration.data.pyramid import Pyramid
-from jrf.registration.matching.measure import Survey
+from jrf.registration.matching.measure import GroupEvidence
 from jrf.registration.quality.verdict import LARGEST_OK_ERROR, Verdict, judge
 from jrf.registration.record import Model
 
@@ -76,9 +76,9 @@ def follow(
             return Group(tuple(pyramids), moves, frame, model)
 
         own = placed(build_pyramids(group, Method(), rig.settings.channel, workers, placed))
-    everyone, chains = [list(range(len(group)))], Survey(own).chains()
+    everyone, connections = [list(range(len(group)))], GroupEvidence(own).connections()
     found = Alignment(
-        own, model, everyone, chains, np.zeros(len(group)), np.zeros(len(group)), (), ()
+        own, model, everyone, connections, np.zeros(len(group)), np.zeros(len(group)), (), ()
     )
     verdicts = [
         fixed if fixed.status != "ok" else replace(seen, error=max(seen.error, fixed.error))

@@ -42,7 +42,7 @@ def mosaic(
         Option(help="correlation, harris, sift, nominal or a plugin's. Repeat it to compare them."),
     ] = None,
     selection: Annotated[str, Option(help="default, she or she-interval.")] = "default",
-    rotation: Annotated[bool, Option("--rotation", help="Let each tile turn a little.")] = False,
+    rotation: Annotated[bool, Option("--rotation", help="Let each tile rotate a little.")] = False,
     flat: Annotated[Path | None, Option(help="An image of the flat field.")] = None,
     no_flat: Annotated[bool, Option("--no-flat", help="Estimate no flat field.")] = False,
     no_gains: Annotated[bool, Option("--no-gains", help="Estimate no gains.")] = False,

@@ -269,7 +269,7 @@ class Image:
         usable = self.usable
         return grey if usable is None else np.where(usable, grey, np.float32("nan"))
 
-    def pedestal(self, channel: int | None = None) -> float:
+    def value_offset(self, channel: int | None = None) -> float:
         """An `offset` for `grey` that keeps the detail of values too large for float32."""
         if self.dtype.itemsize < 4 or self.dtype.char == "f":
             return 0.0

@@ -18,7 +18,7 @@ METRICS = ("qabf", "mi", "nmi", "ag", "mssim")
 REGION = np.hanning(17)[1:-1] / 8  # taps
 
 
-def likest(sources: Pixels, fused: Pixels, workers: Workers) -> Array:
+def most_similar(sources: Pixels, fused: Pixels, workers: Workers) -> Array:
     """At each pixel, the source whose detail nearby is nearest to the fusion's, up to its sign.
 
     It is -1 where no source is known.

@@ -38,7 +38,7 @@ class Scale:
 
 def grey_levels(image: Image, *, stretch: bool, out: Pixels | None = None) -> tuple[Pixels, Scale]:
     """The luminance or channel mean from 0 to 255: as it is, or stretched by a robust range."""
-    offset = image.pedestal()
+    offset = image.value_offset()
     plain = image.dtype in SHORT_TYPES and image.channel_axis is None and image.usable is None
     values = np.require(image.pixels, None, ["C", "A"]) if plain else image.grey(offset=offset)
     low, high = span_of(values, stretch=stretch)

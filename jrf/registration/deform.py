@@ -11,10 +11,10 @@ from jrf.core.arrays import Flags, Floats
 from jrf.hookspecs import Deformation
 from jrf.registration.data.group import Group
 from jrf.registration.data.windows import Windows
-from jrf.registration.matching.measure import Survey, nearest
+from jrf.registration.matching.measure import GroupEvidence, nearest
 from jrf.registration.optimize.newton import measure
 from jrf.registration.optimize.springs import Network, Stiffness, springs_of
-from jrf.registration.settings import Effort, Run
+from jrf.registration.settings import Context, LevelSettings
 from jrf.registration.terms import Term
 
 # By dimension, in samples.
@@ -37,7 +37,7 @@ WIDESPREAD = 0.7  # agreement in this share of the regions vouches for all of a 
 
 
 @dataclass(frozen=True)
-class Bend:
+class Field:
     """Where the fit of a deformation stands."""
 
     group: Group
@@ -76,45 +76,49 @@ class Bend:
         return replace(self, group=self.group.moved(finer)).refined(spacing)
 
 
-def deform(group: Group, free: Flags, run: Run) -> tuple[Bend, Floats] | None:
+def deform(group: Group, free: Flags, context: Context) -> tuple[Field, Floats] | None:
     """Deform the free images. The errors are between each two, in pixels of the frame.
 
     It gives None if the linear placement is as good, so that aligned images stay as they are.
     """
-    bend, coarsest = Bend(group, free), int(math.log2(group.spacing_for(FIRST_SIDE[group.ndim])))
+    field, coarsest = Field(group, free), int(math.log2(group.spacing_for(FIRST_SIDE[group.ndim])))
     # The few patches of a lazy image's fine levels cannot hold a field.
     finest = next(n for n in count() if not any(x.patches for x in group.levels(2**n)))
     for level in range(max(coarsest, finest), finest - 1, -1):
-        effort = run.finer if level > finest else run.precise
-        bend = _converge(bend.refined(2**level), 2**level, effort, run)
-    return (bend, _errors(bend)) if _is_real(bend, group) else None
+        settings = context.middle if level > finest else context.fine
+        field = _converge(field.refined(2**level), 2**level, settings, context)
+    return (field, _errors(field)) if _is_real(field, group) else None
 
 
-def _converge(bend: Bend, spacing: float, effort: Effort, run: Run) -> Bend:
+def _converge(field: Field, spacing: float, settings: LevelSettings, context: Context) -> Field:
     """Newton steps on one set of windows, while the penalty's weight settles."""
     from scipy import sparse
 
-    group, first, ndim = bend.group, bend.first, bend.group.ndim
+    group, first, ndim = field.group, field.first, field.group.ndim
     steps, area = group.steps(spacing), math.prod(group.shape)
     wanted = min(int(WINDOWS_PER_CELL[ndim] * area / first.spacing**ndim), MOST_WINDOWS)
-    windows = effort.draw(group, spacing, max(wanted, FEWEST_WINDOWS), run.rng, local=True)
-    network = Network(first.jacobian(windows.centres), steps, bend.free)
-    scale = area / (len(windows) * effort.window**ndim * spacing)
+    windows = settings.draw(group, spacing, max(wanted, FEWEST_WINDOWS), context.rng, local=True)
+    network = Network(first.jacobian(windows.centres), steps, field.free)
+    scale = area / (len(windows) * settings.window**ndim * spacing)
     tension = first.spacing**ndim * (REACH / max(group.shape)) ** 4
     penalty = sparse.csr_array(first.penalty() + tension * sparse.eye_array(len(first.parameters)))
     places = (windows.centres // (REGION * steps)).astype(int) @ 65536 ** np.arange(ndim)
     regions = np.unique(places, return_inverse=True)[1][:, None]
-    terms = tuple(term.started(windows, group, run.rng) for term in effort.terms)
-    weight, gains = min(bend.weight / 4, HEAVIEST_START), np.full(len(windows), FIRST_GAIN)
+    terms = tuple(term.started(windows, group, context.rng) for term in settings.terms)
+    weight, gains = min(field.weight / 4, HEAVIEST_START), np.full(len(windows), FIRST_GAIN)
     stiffness, last, change = None, None, math.inf
     for done in range(ITERATIONS):
-        found = measure(bend.group, windows, terms, run.workers, springs_of, len(windows.batches))
+        found = measure(
+            field.group, windows, terms, context.workers, springs_of, len(windows.batches)
+        )
         forces, springs, terms = found[0].T * np.float32(scale), *found[1:]
-        parameters = bend.parameters
+        parameters = field.parameters
         bending = penalty @ parameters
         if stiffness and done >= FREE_ITERATIONS:
             # MacKay's rule: the field's energy should equal the work that the noise can do.
-            luck = network.to_nodes @ (forces * run.rng.choice([-1, 1], regions.max() + 1)[regions])
+            luck = network.to_nodes @ (
+                forces * context.rng.choice([-1, 1], regions.max() + 1)[regions]
+            )
             noise = stiffness.response(luck)
             best = CAUTION * np.vdot(luck, noise) / (np.vdot(parameters, bending) + 1e-12)
             change = float(np.clip(np.clip(best, *WEIGHTS) / weight, 0.25, 10))
@@ -123,7 +127,7 @@ def _converge(bend: Bend, spacing: float, effort: Effort, run: Run) -> Bend:
         step = -stiffness.response(network.to_nodes @ forces + weight * bending)
         lengths = np.linalg.norm(step.reshape(-1, ndim), axis=1).repeat(ndim).reshape(step.shape)
         step /= np.maximum(lengths / (LONGEST_STEP * spacing), 1)
-        bend, moved = replace(bend, group=bend.stepped(step)), network.to_windows @ step
+        field, moved = replace(field, group=field.stepped(step)), network.to_windows @ step
         if last is not None:  # a window that moves on the same way is softer than it seemed
             again = (moved * last * stiffness.own).sum(1)
             again /= (last * last * stiffness.own).sum(1) + 1e-30
@@ -134,18 +138,18 @@ def _converge(bend: Bend, spacing: float, effort: Effort, run: Run) -> Bend:
             break
     assert stiffness
     noise = (network.to_windows @ noise).reshape(by_image.shape)
-    return Bend(bend.group, bend.free, weight, stiffness.evidence, terms, windows, noise)
+    return Field(field.group, field.free, weight, stiffness.evidence, terms, windows, noise)
 
 
-def _is_real(bend: Bend, start: Group) -> bool:
+def _is_real(field: Field, start: Group) -> bool:
     """Whether the field gained about as much agreement as a false one of its size would lose.
 
     A field that has only slid along edges, or fitted what one sensor alone sees, gains little.
     """
-    assert bend.windows
-    mirrored = bend.parameters.reshape(-1, len(start), start.ndim)[::-1]
-    false = bend.stepped(np.roll(mirrored, 1, -1).reshape(len(mirrored), -1))
-    own, before, wrong = (_agreement(bend.windows, each) for each in (bend.group, start, false))
+    assert field.windows
+    mirrored = field.parameters.reshape(-1, len(start), start.ndim)[::-1]
+    false = field.stepped(np.roll(mirrored, 1, -1).reshape(len(mirrored), -1))
+    own, before, wrong = (_agreement(field.windows, each) for each in (field.group, start, false))
     return own - before > REAL * (own - wrong) > 0
 
 
@@ -161,19 +165,21 @@ def _agreement(windows: Windows, group: Group) -> float:
     return total
 
 
-def _errors(bend: Bend) -> Floats:
-    """From luck; and where regions give no support, the field may be off by its own size."""
-    assert bend.windows
-    assert bend.noise is not None
-    group, survey = bend.group, Survey(bend.group)
+def _errors(field: Field) -> Floats:
+    """From luck; and where regions give no evidence, the field may be off by its own size."""
+    assert field.windows
+    assert field.noise is not None
+    group, measured = field.group, GroupEvidence(field.group)
     everyone = range(len(group))
     shares = [
-        max(survey.between(i, (j,)).share for j in nearest(i, everyone)[1:]) for i in everyone
+        max(measured.between(i, (j,)).share for j in nearest(i, everyone)[1:]) for i in everyone
     ]
-    field = (bend.first.jacobian(bend.windows.centres) @ bend.parameters).reshape(bend.noise.shape)
+    moved = (field.first.jacobian(field.windows.centres) @ field.parameters).reshape(
+        field.noise.shape
+    )
     unsure = np.maximum(1 - np.array(shares) / WIDESPREAD, 0)
     errors: Floats = np.hypot(
-        2 * _apart(bend.noise), _apart(field) * np.maximum(unsure, unsure[:, None])
+        2 * _apart(field.noise), _apart(moved) * np.maximum(unsure, unsure[:, None])
     )
     return errors
 

@@ -15,7 +15,7 @@ from jrf.registration.terms import JointIntensity, LocalCovariance, Term
 
 
 @dataclass(frozen=True)
-class Effort:
+class LevelSettings:
     """What to minimise at a level, and how hard to try."""
 
     terms: tuple[Term, ...]
@@ -41,15 +41,15 @@ class Effort:
 
 
 @dataclass(frozen=True)
-class Run:
+class Context:
     """What all steps of one registration share."""
 
-    rough: Effort  # down to the ladder's middle level
-    patient: Effort  # likewise, where the images may agree only faintly
-    finer: Effort  # from the middle level on
-    precise: Effort  # at the finest level
-    vague: Effort  # at a coarser one, if the finest shows too little
-    brief: Effort  # for a first try of a wider model
+    coarse: LevelSettings  # down to the ladder's middle level
+    faint: LevelSettings  # likewise, where the images may agree only faintly
+    middle: LevelSettings  # from the middle level on
+    fine: LevelSettings  # at the finest level
+    imprecise: LevelSettings  # at a coarser one, if the finest shows too little
+    trial: LevelSettings  # for a first try of a wider model
     rng: np.random.Generator
     workers: Workers
     deforms: bool = False  # whether regions that match a little way off are to be expected
@@ -57,11 +57,11 @@ class Run:
 
 def plan(
     method: Method, family: Family, ndim: int, rng: np.random.Generator, workers: Workers
-) -> Run:
+) -> Context:
     weight = method.joint_weight if method.cost == "local" else 1
     joint = JointIntensity(family, method.n_components, weight, method.learn_dof)
     local, side = LocalCovariance(), 7 if ndim == 2 else 5
-    rough = Effort((local,), side, 128, 1024, enough=0.2, tolerance=0.05)
+    coarse = LevelSettings((local,), side, 128, 1024, enough=0.2, tolerance=0.05)
     terms: tuple[Term, ...] = (local, joint) if method.cost == "local" else (joint,)
     if method.cost == "formation":
         model = Formation(family, method.n_components, method.noise_components, method.learn_dof)
@@ -69,19 +69,19 @@ def plan(
     side = int(method.window or side)
     if method.cost == "local":
         fewest, tolerance, growth = (512, 0.0075, 6) if ndim == 2 else (384, 0.03, 1.7)
-        precise = Effort(terms, side, fewest, 6400, 0.03, tolerance, growth)
-        rough = replace(rough, window=side)
-        patient = finer = replace(
-            rough, most_windows=4096, enough=0.1 if ndim == 2 else 0.2, growth=3
+        fine = LevelSettings(terms, side, fewest, 6400, 0.03, tolerance, growth)
+        coarse = replace(coarse, window=side)
+        faint = middle = replace(
+            coarse, most_windows=4096, enough=0.1 if ndim == 2 else 0.2, growth=3
         )
-        vague = replace(precise, across_edges=True)
+        imprecise = replace(fine, across_edges=True)
     else:
         # A mixture needs more samples than a window's own covariance, and more iterations.
-        precise = vague = Effort(terms, side, 2048, 6400, 0.03, 0.003, iterations=30)
-        finer = Effort(terms, side, 768, 2048, 0.2, 0.02, iterations=30)
-        patient = replace(rough, most_windows=4096, enough=0.1, growth=3)
+        fine = imprecise = LevelSettings(terms, side, 2048, 6400, 0.03, 0.003, iterations=30)
+        middle = LevelSettings(terms, side, 768, 2048, 0.2, 0.02, iterations=30)
+        faint = replace(coarse, most_windows=4096, enough=0.1, growth=3)
     count = 256 if ndim == 2 else 128
-    brief = replace(rough, fewest_windows=count, most_windows=count, iterations=2)
+    trial = replace(coarse, fewest_windows=count, most_windows=count, iterations=2)
     if method.own_start:
-        rough = patient = finer
-    return Run(rough, patient, finer, precise, vague, brief, rng, workers)
+        coarse = faint = middle
+    return Context(coarse, faint, middle, fine, imprecise, trial, rng, workers)

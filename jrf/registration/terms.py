@@ -40,7 +40,9 @@ class Pull:
     ) -> None:
         """Add `scale` times a mixture's pull, from samples of these pixels of each window."""
         fixed = mixture.centres, mixture.precisions, posterior.weights
-        kernels.mixture_pull(samples.values, *fixed, pixels, scale, self.residual, self.precision)
+        kernels.mixture_gradient(
+            samples.values, *fixed, pixels, scale, self.residual, self.precision
+        )
 
 
 class Term(Protocol):
@@ -73,7 +75,7 @@ class LocalCovariance:
         return self
 
     def pull(self, batch: Batch, total: Pull) -> None:
-        kernels.covariance_pull(batch.values, self.floor, total.residual, total.precision)
+        kernels.covariance_gradient(batch.values, self.floor, total.residual, total.precision)
 
     def updated(self, summaries: Sequence[None]) -> Self:
         return self
@@ -81,7 +83,9 @@ class LocalCovariance:
     def softening(self, batch: Batch) -> Floats:
         size = batch.values.shape[1] * batch.jacobian.shape[3]
         out = np.empty((size, size))
-        kernels.covariance_softening(batch.values, batch.gradients, batch.jacobian, self.floor, out)
+        kernels.covariance_correction(
+            batch.values, batch.gradients, batch.jacobian, self.floor, out
+        )
         return out
 
 

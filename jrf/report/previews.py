@@ -89,7 +89,7 @@ def _small(image: Image, channel: int | None) -> tuple[Pixels, MatrixMap]:
     if math.prod(image.shape) > LARGEST_WHOLE:
         image = image.deferred()
     if not image.is_lazy:
-        grey = image.grey(channel, offset=0 if image.rgb else image.pedestal(channel))
+        grey = image.grey(channel, offset=0 if image.rgb else image.value_offset(channel))
         return grey, MatrixMap(np.eye(image.ndim + 1))
     found = overview_of(image, channel, SERIAL)
     return found.pixels, MatrixMap(found.to_full).inverse

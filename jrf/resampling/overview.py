@@ -84,7 +84,7 @@ def _read_all(image: Image, channel: int | None, workers: Workers) -> Pass:
     wanted = spread_boxes(shape, PATCH[image.ndim], N_PATCHES)
     *depth, height, width = lazy.shape_of(wanted[0])
     patches = np.full((N_PATCHES, *depth, height + 2, width), np.nan, np.float32)
-    offset = image.cropped(wanted[0]).pedestal(channel)
+    offset = image.cropped(wanted[0]).value_offset(channel)
     chunk = np.minimum(-(-np.array(image.chunk_shape) // steps) * steps, shape)
     chunk = lazy.grown(tuple(chunk.tolist()), shape, MOST_PIXELS / image.n_channels)
     # Sorted by chunk, the sample's pixels in each are one run.

@@ -90,7 +90,7 @@ def _interpolate(
         outputs = (filters.volume(out), filters.volume(known.view(np.uint8)))
         workers.share(kernels.warp_rounded, source, *how, *outputs, size=out.size)
         return
-    offset = image.pedestal(channel)
+    offset = image.value_offset(channel)
     values = out if out.dtype == np.float32 else np.empty(out.shape, np.float32)
     warp(image.grey(channel, offset=offset), to_index, values, workers, cubic=cubic)
     store(values, offset, out, known)

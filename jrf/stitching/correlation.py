@@ -47,7 +47,7 @@ def search(
     low: Floats,
     high: Floats,
     *,
-    effort: int = 1,
+    budget: int = 1,
     most: int = MOST_PEAKS,
 ) -> list[Peak]:
     """Peaks to about a pixel. A wide range is searched on smaller images first."""
@@ -59,7 +59,7 @@ def search(
         return []
     boxes, axes = scan.boxes(pair, lows, highs), range(len(spans))
     extents = [min(a.stop - a.start, b.stop - b.start) for a, b in zip(*boxes, strict=True)]
-    halvings = _halvings(extents, spans, effort)
+    halvings = _halvings(extents, spans, budget)
     steps = [math.prod(each) for each in zip(*halvings, strict=True)]
     origin = [a.start - b.start for a, b in zip(*boxes, strict=True)]
     start = [math.floor((lows[a] - origin[a]) / steps[a]) for a in axes]
@@ -71,7 +71,9 @@ def search(
     # Samples of a halved image are nearly independent.
     grain = GRAIN[len(steps)] / min(math.prod(steps), 2 ** len(steps))
     coarse, peaks = max(steps) > 2 and any(spans[a] > 2 * steps[a] for a in axes), []
-    for odds, place in sorted(kernels.summits(heights, samples, grain), key=lambda x: -x[0])[:most]:
+    for odds, place in sorted(kernels.find_peaks(heights, samples, grain), key=lambda x: -x[0])[
+        :most
+    ]:
         offset = np.array([origin[a] + (start[a] + place[a - len(steps)]) * steps[a] for a in axes])
         closer = search(scan, pair, offset - steps, offset + steps, most=1) if coarse else None
         peaks += [Peak(offset, odds)] if closer is None else closer
@@ -99,12 +101,12 @@ def _sides(
     return a, b
 
 
-def _halvings(extents: list[int], spans: list[float], effort: int) -> list[list[int]]:
+def _halvings(extents: list[int], spans: list[float], budget: int) -> list[list[int]]:
     """The steps of each reduction, until the shifts are few enough or the images too small."""
     halvings = [[2 if extent >= 24 else 1 for extent in extents]]
     steps = halvings[0]
     while math.prod(s / t + 1 for s, t in zip(spans, steps, strict=True)) > (
-        effort * SHIFTS[len(spans)]
+        budget * SHIFTS[len(spans)]
     ):
         halvings.append([2 if e >= 24 * t else 1 for e, t in zip(extents, steps, strict=True)])
         if max(halvings[-1]) == 1:
@@ -138,7 +140,7 @@ def _correlate(a: Pixels, b: Pixels, start: list[int], counts: list[int]) -> Flo
 
 
 def _refined(scan: Scan, pair: Sequence[int], near: Floats) -> Match | None:
-    """The summit of a polynomial through the correlations at whole shifts."""
+    """The peak of a polynomial through the correlations at whole shifts."""
     ndim, whole, radius = len(near), np.rint(near), RADIUS[len(near)]
     for _ in range(3):
         boxes, extents = scan.overlap(pair, whole)
@@ -161,7 +163,7 @@ def _refined(scan: Scan, pair: Sequence[int], near: Floats) -> Match | None:
     else:
         return None
     place, curvature = np.empty(ndim), np.empty((ndim, ndim))
-    height = kernels.summit(filters.volume(surface), _derivatives(radius), place, curvature)
+    height = kernels.refine_peak(filters.volume(surface), _derivatives(radius), place, curvature)
     count = forth[1].flat[0] / GRAIN[ndim]
     odds = kernels.peak_odds(height, count)
     if odds <= 0:

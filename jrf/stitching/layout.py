@@ -198,7 +198,7 @@ def _step(
 
     def look(job: tuple[int, int]) -> list[Peak]:
         ends = job[1] * np.outer([1 - LARGEST_OVERLAP, 0.98], unit)
-        return search(scan, pairs[job[0]], ends.min(0) - across, ends.max(0) + across, effort=8)
+        return search(scan, pairs[job[0]], ends.min(0) - across, ends.max(0) + across, budget=8)
 
     sample = _spread(np.arange(len(pairs)), 12).tolist()
     jobs = [(pair, way) for pair in sample for way in ways]
@@ -258,11 +258,11 @@ def as_tiles(given: Iterable[ImageLike], workers: Workers, budget: Budget) -> li
 
 
 def as_stage(given: Positions, tiles: Sequence[Image], pixel_size: ArrayLike) -> Poses:
-    """Positions in pixels, with the turns that a file has."""
-    turns, ndim = None, tiles[0].ndim
+    """Positions in pixels, with the angles that a file has."""
+    angles, ndim = None, tiles[0].ndim
     try:
         if isinstance(given, str | os.PathLike):
-            stage, turns = read_listing(Path(given)).of([tile.name or "" for tile in tiles])
+            stage, angles = read_listing(Path(given)).of([tile.name or "" for tile in tiles])
             stage = stage[:, -ndim:]  # a flat tile's z is only its focus
         else:
             stage = np.array(given, float)
@@ -278,7 +278,7 @@ def as_stage(given: Positions, tiles: Sequence[Image], pixel_size: ArrayLike) ->
         raise InputError(
             f"positions has the shape {stage.shape}. Give finite numbers, ({len(tiles)}, {ndim})."
         )
-    poses = Poses.unturned(stage - stage.min(0))
-    if turns is not None and turns.shape == poses.turns.shape:
-        poses = replace(poses, turns=turns)
+    poses = Poses.unrotated(stage - stage.min(0))
+    if angles is not None and angles.shape == poses.angles.shape:
+        poses = replace(poses, angles=angles)
     return poses.in_space(ndim)

@@ -17,13 +17,13 @@ from jrf.io import tables
 
 @dataclass(frozen=True, eq=False)
 class Poses:
-    """Each tile's position, and its turn about its centre: an angle for each pair of axes."""
+    """Each tile's position, and its rotation about its centre: an angle for each pair of axes."""
 
     positions: Floats
-    turns: Floats
+    angles: Floats
 
     @classmethod
-    def unturned(cls, positions: Floats) -> Self:
+    def unrotated(cls, positions: Floats) -> Self:
         count, ndim = positions.shape
         return cls(positions, np.zeros((count, ndim * (ndim - 1) // 2)))
 
@@ -31,15 +31,15 @@ class Poses:
         """The same poses for stacks, if they are those of planes."""
         extra = ndim - self.positions.shape[1]
         positions = np.pad(self.positions, ((0, 0), (extra, 0)))
-        return type(self)(positions, np.pad(self.turns, ((0, 0), (2 * extra, 0))))
+        return type(self)(positions, np.pad(self.angles, ((0, 0), (2 * extra, 0))))
 
     def rotations(self) -> Floats:
         """(n, ndim, ndim), by Rodrigues' formula."""
         count, ndim = self.positions.shape
         skew = np.zeros((count, ndim, ndim))
-        skew[(slice(None), *np.triu_indices(ndim, 1))] = self.turns
+        skew[(slice(None), *np.triu_indices(ndim, 1))] = self.angles
         skew -= skew.swapaxes(1, 2).copy()
-        half = np.linalg.norm(self.turns, axis=1)[:, None, None] / (2 * np.pi)
+        half = np.linalg.norm(self.angles, axis=1)[:, None, None] / (2 * np.pi)
         change: Floats = np.sinc(2 * half) * skew + np.sinc(half) ** 2 / 2 * skew @ skew
         return np.eye(ndim) + change
 
@@ -62,18 +62,18 @@ class Poses:
 
 
 NAME_COLUMNS = ("name", "file", "filename", "tile", "image")
-TURNS = {2: ["rotation"], 3: ["rotation_zy", "rotation_zx", "rotation_yx"]}
+ANGLES = {2: ["rotation"], 3: ["rotation_zy", "rotation_zx", "rotation_yx"]}
 FIJI_LINE = re.compile(r"^([^#;\n][^;\n]*);[^;\n]*;\s*\(([^)\n]*)\)")
 
 
 @dataclass(frozen=True)
 class Listing:
-    """A file's rows. Positions are in array order, and turns in radians."""
+    """A file's rows. Positions are in array order, and angles in radians."""
 
     file: Path
     names: list[str]
     positions: Floats
-    turns: Floats | None = None
+    angles: Floats | None = None
 
     def of(self, names: Sequence[str]) -> tuple[Floats, Floats | None]:
         """By name; or by order, where the file lists the same tiles under other names."""
@@ -88,7 +88,7 @@ class Listing:
             raise InputError(
                 f"{self.file} has {len(self.positions)} positions for {len(names)} tiles{which}."
             )
-        return self.positions[order], None if self.turns is None else self.turns[order]
+        return self.positions[order], None if self.angles is None else self.angles[order]
 
 
 def read_listing(file: Path) -> Listing:
@@ -97,12 +97,12 @@ def read_listing(file: Path) -> Listing:
 
 
 def as_csv(names: Sequence[str], poses: Poses, verdicts: Sequence[str]) -> str:
-    ndim, turned = poses.positions.shape[1], poses.turns.any()
-    rows = [["name", *"xyz"[:ndim], *TURNS[ndim] * bool(turned), "verdict"]]
-    for name, position, turn, verdict in zip(
-        names, poses.positions, np.degrees(poses.turns), verdicts, strict=True
+    ndim, rotated = poses.positions.shape[1], poses.angles.any()
+    rows = [["name", *"xyz"[:ndim], *ANGLES[ndim] * bool(rotated), "verdict"]]
+    for name, position, angle, verdict in zip(
+        names, poses.positions, np.degrees(poses.angles), verdicts, strict=True
     ):
-        figures = [f"{x:.4f}" for x in position[::-1]] + [f"{x:.6f}" for x in turn if turned]
+        figures = [f"{x:.4f}" for x in position[::-1]] + [f"{x:.6f}" for x in angle if rotated]
         rows.append([tables.as_text(name), *figures, verdict])
     return tables.written(rows, ",")
 
@@ -136,6 +136,6 @@ def _read_csv(text: str, file: Path) -> Listing:
     heading = table.names
     named = [heading.index(name) for name in NAME_COLUMNS if name in heading][:1]
     names = [re.sub(r"^'(?=[=+\-@\t\r])", "", c) for row in table.cells(named) for c in row]
-    turns = [heading.index(name) for name in TURNS[len(table.columns)] if name in heading]
-    angles = np.radians(table.numbers(turns, file)) if turns else None
+    columns = [heading.index(name) for name in ANGLES[len(table.columns)] if name in heading]
+    angles = np.radians(table.numbers(columns, file)) if columns else None
     return Listing(file, names, table.numbers(table.columns, file), angles)

@@ -1,4 +1,4 @@
-"""A small turn for each tile, from a rigid registration of each overlap."""
+"""A small rotation for each tile, from a rigid registration of each overlap."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from jrf.stitching.poses import Poses
 from jrf.stitching.solver import adjust, solve
 from jrf.ties import Match, Matches, Scan
 
-LARGEST_TURN = 0.1  # radians between neighbours
+LARGEST_ROTATION = 0.1  # radians between neighbours
 SURE = 15  # log odds
 
 # Registers two images rigidly: the map from the first's indices to the second's, and its error.
@@ -24,38 +24,38 @@ Rigid = Callable[[list[Image]], tuple[PointMap, float]]
 
 @dataclass(frozen=True)
 class _Joint:
-    """One place as each tile has it, from the tile's centre, and the second tile's turn."""
+    """One place as each tile has it, from the tile's centre, and the second tile's rotation."""
 
     first: Floats
     second: Floats
-    turn: Floats
+    angle: Floats
     error: float  # pixels
     lever: float
 
 
-def turned(scan: Scan, positions: Floats, rigid: Rigid, workers: Workers) -> tuple[Poses, Matches]:
-    """The poses, and the seams' matches for tiles that are turned so."""
+def rotated(scan: Scan, positions: Floats, rigid: Rigid, workers: Workers) -> tuple[Poses, Matches]:
+    """The poses, and the seams' matches for tiles that are rotated so."""
     jobs = zip(scan.pairs.tolist(), scan.offsets(positions), strict=True)
     joints = workers.map(lambda job: _register(scan, rigid, *job), jobs)
-    poses, found = Poses.unturned(positions), [joint for joint in joints if joint]
+    poses, found = Poses.unrotated(positions), [joint for joint in joints if joint]
     if not found:
         raise InputError("No overlap is large and detailed enough to measure a rotation in.")
     weights = np.array([(joint.lever / joint.error) ** 2 for joint in found])
-    turns = adjust(
+    angles = adjust(
         scan.pairs[[joint is not None for joint in joints]],
-        np.array([joint.turn for joint in found]),
-        weights[:, None, None] * np.eye(poses.turns.shape[1]),
-        poses.turns,
-        LARGEST_TURN,
+        np.array([joint.angle for joint in found]),
+        weights[:, None, None] * np.eye(poses.angles.shape[1]),
+        poses.angles,
+        LARGEST_ROTATION,
     )
-    rotations, matches = Poses(positions, turns).rotations(), []
+    rotations, matches = Poses(positions, angles).rotations(), []
     for (a, b), joint, shifts in zip(scan.pairs, joints, peaks(scan, workers), strict=True):
         if joint:
             matches.append([_match(scan, a, b, joint, rotations, SURE)])
         else:  # a correlation peak holds at the overlap's middle
             middles = [(_middle(scan, a, b, each.offset), each.odds) for each in shifts]
             matches.append([_match(scan, a, b, j, rotations, odds) for j, odds in middles])
-    return Poses(solve(scan, matches), turns), matches
+    return Poses(solve(scan, matches), angles), matches
 
 
 def _match(scan: Scan, a: int, b: int, joint: _Joint, rotations: Floats, odds: float) -> Match:
@@ -82,11 +82,11 @@ def _register(scan: Scan, rigid: Rigid, pair: list[int], offset: Floats) -> _Joi
     ndim, middle = len(offset), (np.array(parts[0].shape) - 1) / 2
     moved = move(middle + np.eye(ndim + 1, ndim, -1))
     back = moved[1:] - moved[0]  # the rotation from the second tile to the first
-    turn = np.arcsin(((back - back.T) / 2)[np.triu_indices(ndim, 1)].clip(-1, 1))
-    if not error < 2 or np.abs(turn).max() > LARGEST_TURN:
+    angle = np.arcsin(((back - back.T) / 2)[np.triu_indices(ndim, 1)].clip(-1, 1))
+    if not error < 2 or np.abs(angle).max() > LARGEST_ROTATION:
         return None
     first, second = (
         place + [each.start for each in box] - (scan.shapes[tile] - 1) / 2
         for place, box, tile in zip((middle, moved[0]), boxes, pair, strict=True)
     )
-    return _Joint(first, second, turn, max(error, 0.02), float(middle.max()) / 2)
+    return _Joint(first, second, angle, max(error, 0.02), float(middle.max()) / 2)

@@ -108,9 +108,9 @@ def _similarities(
     ranges = np.array([filters.robust_range(grey, 0.001) for grey in greys])
     low, high = np.nanmin(ranges), np.nanmax(ranges)
     tiles = [Image((grey - low) * (255 / (high - low or 1)), channel_axis=None) for grey in greys]
-    frame = Poses.unturned(candidates[0].positions).from_zero(scan.shapes).positions
+    frame = Poses.unrotated(candidates[0].positions).from_zero(scan.shapes).positions
     shape, mosaics = tuple((frame + scan.shapes).max(0).astype(int).tolist()), []
     for each in candidates:
-        poses = Poses.unturned(each.positions + np.median(frame - each.positions, 0))
+        poses = Poses.unrotated(each.positions + np.median(frame - each.positions, 0))
         mosaics.append(blend(tiles, poses, [Shading.none(len(tiles))], workers, shape).grey())
     return she.compare(mosaics)

@@ -96,19 +96,19 @@ def block_means(pixels: Pixels, edges: list[Indices]) -> Floats:
 
 
 def _settle_ramps(scan: Scan, logs: Floats, coefficients: Floats) -> None:
-    """Overlaps cannot tell a tilt of the flat field from a ramp in the gains.
+    """Overlaps cannot tell a slope of the flat field from a ramp in the gains.
 
-    The fit calls it all tilt. That is undone in place where the gains' scatter explains it.
+    The fit calls it all slope. That is undone in place where the gains' scatter explains it.
     """
     centres = (2 * scan.stage + scan.shapes)[:, -2:] / scan.shapes.mean(0)[-2:]
     scatter = logs.std()
     for axis, places in enumerate((centres - centres.mean(0)).T):
         # The slope between opposite overlaps, which lie at about 0.9 from the centre.
         along, across = POWERS[:, axis], POWERS[:, 1 - axis]
-        tilt = coefficients @ (along % 2 * 0.9 ** (along - 1) * (1 - across % 2) / (across + 1))
-        if abs(tilt) * np.linalg.norm(places) < 3.5 * scatter:
-            logs -= tilt * places
-            coefficients[1 - axis] -= tilt
+        slope = coefficients @ (along % 2 * 0.9 ** (along - 1) * (1 - across % 2) / (across + 1))
+        if abs(slope) * np.linalg.norm(places) < 3.5 * scatter:
+            logs -= slope * places
+            coefficients[1 - axis] -= slope
 
 
 @lru_cache(4)
@@ -171,8 +171,10 @@ def _fit(tiles: Indices, means: Floats, basis: Floats, spreads: Floats) -> Float
         mixed = own @ shared
         normal = sparse.block_array([[own @ own.T, mixed], [mixed.T, shared.T @ shared]])
         normal += sparse.diags_array(spreads**-2)
-        force = np.append(own @ (weights * misses), weights * misses @ shared) + values / spreads**2
-        values -= spsolve(normal.tocsc(), force, permc_spec="MMD_AT_PLUS_A")
+        gradient = (
+            np.append(own @ (weights * misses), weights * misses @ shared) + values / spreads**2
+        )
+        values -= spsolve(normal.tocsc(), gradient, permc_spec="MMD_AT_PLUS_A")
         if spreads[0] > HELD:
             spreads[:count] = max(GAIN_SPREADS[0], 1.5 * values[:count].std())
     dark = np.clip(values[-1], 0, darkest)

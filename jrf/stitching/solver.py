@@ -72,28 +72,28 @@ def agreed(scan: Scan, matches: Matches, stage: Stage) -> list[Match | None]:
         [_Option(m.offset, m.odds, float(stage.log_prior(m.offset - centre))) for m in found]
         for found, centre in zip(matches, expected, strict=True)
     ]
-    islands = _Islands(pairs, options, np.zeros_like(scan.stage))
-    islands.join_all()
+    components = _Components(pairs, options, np.zeros_like(scan.stage))
+    components.join_all()
     chosen: list[Match | None] = []
-    for (a, b), found, offset in zip(pairs, matches, scan.offsets(islands.places), strict=True):
+    for (a, b), found, offset in zip(pairs, matches, scan.offsets(components.places), strict=True):
         near = [m for m in found if math.dist(m.offset, offset) < 2 * AGREEMENT]
-        joined = islands.home[a] == islands.home[b]
+        joined = components.home[a] == components.home[b]
         chosen.append(
             min(near, key=lambda m: math.dist(m.offset, offset)) if near and joined else None
         )
     return chosen
 
 
-class _Islands:
+class _Components:
     def __init__(
         self, pairs: list[list[int]], options: Sequence[Sequence[_Option]], places: Floats
     ) -> None:
-        self.pairs, self.options, self.places = pairs, options, places  # within each island
+        self.pairs, self.options, self.places = pairs, options, places  # within each component
         self.home = list(range(len(places)))
         self.members = [[tile] for tile in self.home]
         self.borders: list[dict[int, list[int]]] = [{} for _ in self.home]  # seams, by neighbour
         self.queue: list[tuple[float, int, int, int, int]] = []
-        self.turns = count()
+        self.order = count()
         for seam, (a, b) in enumerate(pairs):
             if options[seam]:
                 self.borders[a][b] = self.borders[b][a] = [seam]
@@ -103,15 +103,15 @@ class _Islands:
         while self.queue:
             _, _, a, b, n_seams = heapq.heappop(self.queue)
             if len(self.borders[a].get(b, ())) == n_seams:
-                self._join(*sorted((a, b), key=lambda island: -len(self.members[island])))
+                self._join(*sorted((a, b), key=lambda component: -len(self.members[component])))
 
     def _offer(self, a: int, b: int) -> None:
         lead = self._vote(a, b)[1]
         if lead >= 0:
-            heapq.heappush(self.queue, (-lead, next(self.turns), a, b, len(self.borders[a][b])))
+            heapq.heappush(self.queue, (-lead, next(self.order), a, b, len(self.borders[a][b])))
 
     def _vote(self, a: int, b: int) -> tuple[list[float], float]:
-        """The shift that brings island b to a, and its lead over the next; negative if weak."""
+        """The shift that brings component b to a, and its lead over the next; negative if weak."""
         votes = []
         for seam in self.borders[a][b][:MOST_VOTERS]:
             first, second = self.pairs[seam]
@@ -122,8 +122,8 @@ class _Islands:
             same = [option for other, option in votes if math.dist(shift, other) < AGREEMENT]
             tally.append((sum(o.odds + o.prior / len(same) for o in same), shift))
         odds, best = max(tally)
-        rivals = [each for each, shift in tally if math.dist(shift, best) >= AGREEMENT]
-        return best, odds - max([0, *rivals]) if odds >= LEAST_ODDS else -1
+        others = [each for each, shift in tally if math.dist(shift, best) >= AGREEMENT]
+        return best, odds - max([0, *others]) if odds >= LEAST_ODDS else -1
 
     def _join(self, large: int, small: int) -> None:
         self.places[self.members[small]] += self._vote(large, small)[0]
@@ -167,11 +167,11 @@ def adjust(
     signs, starts = np.tile([-1.0, 1.0], len(pairs) * k), np.arange(0, len(columns) + 1, 2)
     design = sparse.csr_array((signs, columns, starts), (len(pairs) * k, count * k))
     wanted = differences.ravel() - design @ prior.ravel()
-    pull, blocks = sparse.eye_array(count * k, format="csr") / spread**2, np.arange(len(pairs) + 1)
+    ridge, blocks = sparse.eye_array(count * k, format="csr") / spread**2, np.arange(len(pairs) + 1)
     weights, transposed = precisions, design.T.tocsr()
     for _ in range(3):
         weighted = transposed @ sparse.bsr_array((weights, blocks[:-1], blocks)).tocsr()
-        change = spsolve(weighted @ design + pull, weighted @ wanted)
+        change = spsolve(weighted @ design + ridge, weighted @ wanted)
         misses = (wanted - design @ change).reshape(-1, k)
         surprise = np.einsum("si,sij,sj->s", misses, precisions, misses)
         # Lenses distort, so real seams all miss by more than their noise explains.

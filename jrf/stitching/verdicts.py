@@ -13,7 +13,7 @@ from jrf.stitching.solver import Stage
 from jrf.ties import Match, Matches, Scan, parts
 
 Status = Literal["good", "bad", "unverifiable"]
-RIVAL = 0.75  # of the best peak's odds
+RUNNER_UP = 0.75  # of the best peak's odds
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,11 @@ def judge_seams(scan: Scan, peaks: Matches, positions: Floats) -> tuple[Seam, ..
         peaks, scan.offsets(positions), scan.offsets(stage.positions), strict=True
     ):
         odds = [match.odds + float(stage.log_prior(match.offset - expected)) for match in found]
-        least = max(FAIR, RIVAL * max(odds, default=0))
+        least = max(FAIR, RUNNER_UP * max(odds, default=0))
         strong = [miss(m, offset) for m, each in zip(found, odds, strict=True) if each >= least]
         # A peak that is far from the stage's guess can still confirm an offset.
         highest = max((match.odds for match in found), default=0)
-        close = [miss(m, offset) for m in found if m.odds >= max(FAIR, RIVAL * highest)]
+        close = [miss(m, offset) for m in found if m.odds >= max(FAIR, RUNNER_UP * highest)]
         close = [each for each in close if each <= tolerance]
         residuals.append(min(strong + close, default=math.nan))
         ambiguous.append(not strong or max(odds) - sorted([0, *odds])[-2] < 2)

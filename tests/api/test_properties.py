@@ -96,8 +96,8 @@ def test_how_tiles_are_stored_changes_nothing(data, kind):
 
 
 @given(st.integers(-60, 60), st.sampled_from([0, 1e3, 1e9]))
-def test_the_unit_of_the_values_changes_nothing(power, pedestal):
-    images = [(image + pedestal) * 10.0**power for image in VIEWS]
+def test_the_unit_of_the_values_changes_nothing(power, offset):
+    images = [(image + offset) * 10.0**power for image in VIEWS]
     try:
         found = jrf.register(images, transform="rigid")
     except jrf.InputError as error:
@@ -106,7 +106,7 @@ def test_the_unit_of_the_values_changes_nothing(power, pedestal):
     expected = jrf.register(VIEWS, transform="rigid")
     assert TRIAL.apd(found.map_points) < 0.1
     assert np.nanmean(np.abs(found.fused.pixels - expected.fused.pixels)) < 0.005
-    restored = found.aligned[1].pixels / 10.0**power - pedestal
+    restored = found.aligned[1].pixels / 10.0**power - offset
     assert np.nanmean(np.abs(restored - expected.aligned[1].pixels)) < 0.1
 
 

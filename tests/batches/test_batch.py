@@ -131,7 +131,7 @@ def test_local_processes_give_the_same_files(flight, expected, tmp_path):
 def test_bad_groups_stop_nothing_and_come_first(flight, address, tmp_path):
     names = {"=1+1": "IMG_1", "<b>/../x": "IMG_2"}
     groups = {name: sorted(flight.glob(f"{stem}_*")) for name, stem in names.items()}
-    groups["strangers"] = [flight / "IMG_1_1.png", flight / "IMG_2_1.png"]
+    groups["unrelated"] = [flight / "IMG_1_1.png", flight / "IMG_2_1.png"]
     groups["lost"] = [flight / "IMG_1_1.png", flight / "gone.png"]
 
     outcomes = jrf.batch(groups, tmp_path, scheduler=address)
@@ -143,8 +143,8 @@ def test_bad_groups_stop_nothing_and_come_first(flight, address, tmp_path):
     assert rows[1]["image"] == "IMG_2_1.png"
     page = (tmp_path / "report.html").read_text()
     assert "<b>" not in page
-    assert page.index("lost") < page.index("strangers") < page.index("=1+1")
-    assert set(finished(tmp_path)) == {"=1+1", "%3Cb%3E%2F..%2Fx", "strangers"}
+    assert page.index("lost") < page.index("unrelated") < page.index("=1+1")
+    assert set(finished(tmp_path)) == {"=1+1", "%3Cb%3E%2F..%2Fx", "unrelated"}
 
 
 def test_a_worker_that_is_killed_loses_nothing(flight, expected, tmp_path):

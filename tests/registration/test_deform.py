@@ -80,20 +80,22 @@ def test_the_sparse_solve_agrees_with_a_dense_one():
     penalty = sparse.eye_array(n_nodes, dtype="f4", format="csr")
     coupling, tensor = (rng.normal(size=(32, n, n)) for n in (6, 3))
     coupling, tensor = coupling @ coupling.mT, tensor @ tensor.mT
-    force, out = np.zeros((n_nodes, 32), "f4"), np.empty((n_nodes, 32), "f4")
-    force[:, :18] = rng.normal(size=(n_nodes, 18))
+    gradient, out = np.zeros((n_nodes, 32), "f4"), np.empty((n_nodes, 32), "f4")
+    gradient[:, :18] = rng.normal(size=(n_nodes, 18))
     free = np.float32(np.arange(32) < 18)
     lanes = [
         np.ascontiguousarray(np.moveaxis(each.reshape(2, 16, *each.shape[1:]), 1, -1), "f4")
         for each in (coupling, tensor)
     ]
 
-    matrix = kernels.Springs(jacobian, jacobian.T.tocsr(), penalty, *lanes, free)
-    matrix.solve(force, np.tile(free, (n_nodes, 1)), 1e-6, 999, out)
+    matrix = kernels.SparseHessian(jacobian, jacobian.T.tocsr(), penalty, *lanes, free)
+    matrix.solve(gradient, np.tile(free, (n_nodes, 1)), 1e-6, 999, out)
 
     rows = zip(jacobian.toarray(), coupling, tensor, strict=True)
     dense = np.eye(n_nodes * 18) + sum(np.kron(np.outer(j, j), np.kron(c, t)) for j, c, t in rows)
-    assert_allclose(out[:, :18].ravel(), np.linalg.solve(dense, force[:, :18].ravel()), atol=1e-3)
+    assert_allclose(
+        out[:, :18].ravel(), np.linalg.solve(dense, gradient[:, :18].ravel()), atol=1e-3
+    )
 
 
 @pytest.mark.parametrize(("shape", "size"), [((300, 517), 1), ((40, 9, 270), 1), ((50, 60), 30)])

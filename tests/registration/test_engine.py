@@ -106,7 +106,7 @@ def test_the_joint_residual_is_the_slope_of_the_likelihood(rng):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_forces_and_stiffness_follow_from_the_jacobian_at_every_pixel(rng, shape):
+def test_gradients_and_hessian_follow_from_the_jacobian_at_every_pixel(rng, shape):
     group, windows, batch = sampled(shape, rng)
     total, ndim = pulled(LocalCovariance(), batch), len(shape)
     offsets = np.indices((5,) * ndim).reshape(ndim, -1).T - 2
@@ -114,20 +114,22 @@ def test_forces_and_stiffness_follow_from_the_jacobian_at_every_pixel(rng, shape
     jacobian = group.transforms[0].jacobian(points).reshape(4, 16, len(offsets), ndim, -1)
     slopes = np.einsum("bdapl,blpam->dmbpl", batch.gradients, jacobian)
     expected = np.einsum("dmbpl,bdpl->dmbl", slopes, total.residual)
-    forces = np.empty(expected.shape, np.float32)
-    kernels.motion_forces(batch.gradients, batch.jacobian, total.residual, batch.valid, forces)
-    assert_allclose(forces, expected - expected.mean(0), atol=1e-4 * np.abs(expected).max())
+    by_window = np.empty(expected.shape, np.float32)
+    kernels.motion_gradients(
+        batch.gradients, batch.jacobian, total.residual, batch.valid, by_window
+    )
+    assert_allclose(by_window, expected - expected.mean(0), atol=1e-4 * np.abs(expected).max())
 
     slopes -= slopes.mean(3, keepdims=True)
     expected = np.einsum("dmbpl,ekbpl,bdel->dmek", slopes, slopes, total.precision, optimize=True)
     found = np.empty((3 * slopes.shape[1],) * 2)
-    kernels.motion_stiffness(batch.gradients, batch.jacobian, total.precision, 1, found)
+    kernels.motion_hessian(batch.gradients, batch.jacobian, total.precision, 1, found)
     assert_allclose(found, expected.reshape(found.shape), atol=1e-4 * np.abs(expected).max())
 
 
 def test_kernels_refuse_shapes_that_do_not_fit():
     values, wrong = np.zeros((2, 3, 49, 16), np.float32), np.zeros((2, 3, 25, 16), np.float32)
     with pytest.raises(ValueError, match="residual must have the shape"):
-        kernels.covariance_pull(values, 1e-5, wrong, np.zeros((2, 3, 3, 16), np.float32))
+        kernels.covariance_gradient(values, 1e-5, wrong, np.zeros((2, 3, 3, 16), np.float32))
     with pytest.raises(ValueError, match="too thin"):
         kernels.Level(np.zeros((1, 5, 1), np.float32), np.eye(3), 0, 1)

@@ -102,13 +102,13 @@ def test_awkward_values_do_not_matter(trial, rng, trap):
 @pytest.mark.parametrize("kind", ["another scene", "noise", "blank"])
 def test_a_stranger_fails_and_leaves_the_rest_alone(trial, rng, kind):
     shape = trial.images[0].shape
-    stranger = {
+    unmatched = {
         "another scene": landscape(shape, seed=5)[0],
         "noise": rng.random(shape),
         "blank": np.ones(shape),
     }[kind]
     with pytest.warns(jrf.AlignmentWarning, match=r"images\[4\]: failed"):
-        result = jrf.register([*trial.images, stranger], transform="rigid")
+        result = jrf.register([*trial.images, unmatched], transform="rigid")
     assert statuses(result) == ["ok"] * 4 + ["failed"]
     assert trial.apd(result.map_points) < 0.08
     without = jrf.register(trial.images, transform="rigid").fused

@@ -22,7 +22,7 @@ class Models:
     """Each is a name or an object."""
 
     fitted: Named
-    locating: tuple[Named, ...]  # tried in turn
+    coarse_models: tuple[Named, ...]  # tried in turn
     wider: Named | None  # fitted as a check
     auto: bool = False  # whether the wider or a simpler one may take the fitted one's place
     deformable: Named | None = None  # fitted after all that
@@ -49,7 +49,9 @@ class Models:
             if first is wanted:
                 raise InputError(f"{wanted!r} is a deformation, and must name a linear_start.")
             return cls(first, ("rigid", first), None, deformable=wanted)
-        if wider == "homography":  # too loose to locate with, and no volume is in perspective
+        if (
+            wider == "homography"
+        ):  # too loose to align_coarsely with, and no volume is in perspective
             return cls(wanted, (first,), wider if ndim == 2 else None)
         return cls(wanted, (first, wider) if wider else (first,), wider)
 

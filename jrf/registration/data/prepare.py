@@ -48,7 +48,7 @@ def build_pyramids(
             _check(image, own)
             if not image.is_lazy or math.prod(image.shape) <= MOST_LOADED:
                 image = image.loaded()
-                return build(image.grey(own, offset=image.pedestal(own)), image.affine)
+                return build(image.grey(own, offset=image.value_offset(own)), image.affine)
             small = overview_of(image, own, workers)
             offsets[index] = small.offset
             return build(small.pixels, image.affine @ small.to_full)

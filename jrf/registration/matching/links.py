@@ -1,4 +1,4 @@
-"""Guesses at where one image lies against others, and the sets that they join."""
+"""Guesses at where one image lies against others, and the components that they join."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from jrf.core.arrays import Floats
-from jrf.registration.matching.measure import Partners, Support, nearest
+from jrf.registration.matching.measure import Evidence, Partners, nearest
 
-MOST_TARGETS = 3  # the sets that a stray one is searched against
+MOST_TARGETS = 3  # the components that a stray one is searched against
 MOST_SCOUTS = 2  # the members that search for a set
 
 
@@ -17,13 +17,13 @@ class Link:
     image: int
     partners: Partners
     matrix: Floats  # from the first partner's world into the image's
-    support: Support
-    firm: bool  # beyond doubt, so that no search is needed
-    merit: float  # ranks the links that are not
+    evidence: Evidence
+    accepted: bool  # beyond doubt, so that no search is needed
+    score: float  # ranks the links that are not
 
 
 class Tree:
-    """Sets of linked images, and for each image a matrix from the frame into its world."""
+    """Components of linked images, and for each image a matrix from the frame into its world."""
 
     def __init__(self, poses: Floats) -> None:
         self.poses = list(poses)
@@ -48,19 +48,19 @@ class Tree:
         ends = {self._labels[link.image], self._labels[link.partners[0]]}
         return ends == {self._labels[first], self._labels[second]}
 
-    def sets(self) -> list[list[int]]:
+    def components(self) -> list[list[int]]:
         """Largest first."""
         members: dict[int, list[int]] = {}
         for index, label in enumerate(self._labels):
             members.setdefault(label, []).append(index)
         return sorted(members.values(), key=len, reverse=True)
 
-    def strays(self) -> Iterator[tuple[int, Partners]]:
+    def unmatched(self) -> Iterator[tuple[int, Partners]]:
         """Images, each with members of a larger set that it has not joined when its turn comes."""
-        sets = self.sets()
-        for rank, target in enumerate(sets[:MOST_TARGETS]):
+        components = self.components()
+        for rank, target in enumerate(components[:MOST_TARGETS]):
             for scout in range(MOST_SCOUTS):
-                for members in sets[rank + 1 :]:
+                for members in components[rank + 1 :]:
                     if scout < len(members) and not self.joined(members[scout], target[0]):
-                        grown = next(each for each in self.sets() if target[0] in each)
+                        grown = next(each for each in self.components() if target[0] in each)
                         yield members[scout], nearest(members[scout], grown)

@@ -19,34 +19,34 @@ N_SHIFTS = {2: 7**2, 3: 5**3}
 MEAN_SIDE = {2: 15, 3: 7}  # of the window whose mean direction is removed
 
 DISCOUNT = {2: 1.0, 3: 0.7}  # a search of a volume has more ways to find agreement by chance
-SOME = 6.0  # support, in standard deviations of chance
-FIRM = {2: 8.0, 3: 11.0}
+SOME = 6.0  # evidence, in standard deviations of chance
+ACCEPTED = {2: 8.0, 3: 11.0}
 PLAIN = 16.0  # more than outlines alone can give
-MOST_DISSENT = 0.25
+MOST_OUTLIERS = 0.25
 MOST_PARTNERS = 4
-MOST_SETS = 6  # that an image is compared with, so that many strangers cost linear time
+MOST_COMPONENTS = 6  # that an image is compared with, so that many unrelated cost linear time
 PEAK = 0.4  # the share of a region's peak that is kept out of its chance
 SMALL_OVERLAP = 600  # samples; in so few, a fit can agree by chance, and chance is ill known
 NEGLIGIBLE = 0.5  # samples
 
 Partners = tuple[int, ...]
-Sets = list[list[int]]
+Components = list[list[int]]
 
 
-class Chains(NamedTuple):
-    """The sets of images that chains of support join, from the strictest kind to the loosest."""
+class Connections(NamedTuple):
+    """The components of images that connections of evidence join, from the strictest kind to the loosest."""
 
-    agreed: Sets
-    by_edges: Sets
-    some: Sets
+    agreed: Components
+    by_edges: Components
+    some: Components
 
 
 @dataclass(frozen=True)
-class Support:
+class Evidence:
     strength: float  # the agreement at the estimate, in standard deviations of chance
-    dissent: float  # the share of decided regions whose agreement peaks elsewhere
+    outlier_fraction: float  # the share of decided regions whose agreement peaks elsewhere
     share: float  # of the regions with edges in both, those that agree
-    information: float = 0.0  # what the intensities share, if the edges give no support
+    information: float = 0.0  # what the intensities share, if the edges give no evidence
 
     @property
     def by_edges(self) -> bool:
@@ -57,19 +57,21 @@ class Support:
         return self.by_edges or self.information > 0
 
     @property
-    def merit(self) -> float:
+    def score(self) -> float:
         """For ranking. Shared intensities count as a little more than the least by edges."""
         return (
-            SOME + 3 * self.information if self.information else self.strength * (1 - self.dissent)
+            SOME + 3 * self.information
+            if self.information
+            else self.strength * (1 - self.outlier_fraction)
         )
 
     @property
     def agreed(self) -> bool:
-        return self.by_edges and self.dissent < MOST_DISSENT
+        return self.by_edges and self.outlier_fraction < MOST_OUTLIERS
 
 
-class Survey:
-    """The support among a group's images, measured as it is asked for."""
+class GroupEvidence:
+    """The evidence among a group's images, measured as it is asked for."""
 
     def __init__(self, group: Group) -> None:
         self.group = group
@@ -82,50 +84,51 @@ class Survey:
         self._regions[-1] += self._regions[-1] % (kernels.LANES // side)
         self._values: dict[int, Pixels] = {}
         self._fields: dict[int, Pixels] = {}
-        self._known: dict[frozenset[tuple[int, ...]], Support] = {}
+        self._known: dict[frozenset[tuple[int, ...]], Evidence] = {}
 
-    def between(self, image: int, partners: Partners) -> Support:
-        """The support of one image by the mean edge directions of others."""
-        key = frozenset([(image,), partners])
-        if key not in self._known:
+    def between(self, image: int, partners: Partners) -> Evidence:
+        """The evidence of one image by the mean edge directions of others."""
+        keyframe = frozenset([(image,), partners])
+        if keyframe not in self._known:
             fields = [self._field(index) for index in partners]
             found = self._compare(sum(fields[1:], fields[0]), self._field(image))
             if not found.by_edges:
                 shared = shared_information(self._values[image], self._values[partners[0]])
                 found = replace(found, information=shared)
-            self._known[key] = found
-        return self._known[key]
+            self._known[keyframe] = found
+        return self._known[keyframe]
 
-    def sets(self, accept: Callable[[int, Partners, Support], bool]) -> Sets:
-        """The sets of images that chains of accepted support join, largest first."""
-        sets: Sets = []
-        # The second sweep lets an image try the sets that grew after its turn.
+    def components(self, accept: Callable[[int, Partners, Evidence], bool]) -> Components:
+        """The components of images that connections of accepted evidence join, largest first."""
+        components: Components = []
+        # The second sweep lets an image try the components that grew after its turn.
         for image in [*range(len(self.group))] * 2:
-            own = next((members for members in sets if image in members), [image])
-            others = sorted((members for members in sets if members is not own), key=len)
-            for members in others[::-1][:MOST_SETS]:
+            own = next((members for members in components if image in members), [image])
+            others = sorted((members for members in components if members is not own), key=len)
+            for members in others[::-1][:MOST_COMPONENTS]:
                 choices = _partners(image, members)
                 if any(accept(image, each, self.between(image, each)) for each in choices):
                     others.remove(members)
                     own = sorted(own + members)
-            sets = [*others, own]
-        return sorted(sets, key=lambda members: (-len(members), members))
+            components = [*others, own]
+        return sorted(components, key=lambda members: (-len(members), members))
 
-    def chains(self) -> Chains:
-        agreed = self.sets(lambda _, __, support: support.agreed)
+    def connections(self) -> Connections:
+        agreed = self.components(lambda _, __, evidence: evidence.agreed)
         if len(agreed) == 1:
-            return Chains(agreed, agreed, agreed)
-        by_edges = self.sets(lambda _, __, support: support.by_edges)
-        return Chains(agreed, by_edges, self.sets(lambda _, __, support: support.some))
+            return Connections(agreed, agreed, agreed)
+        by_edges = self.components(lambda _, __, evidence: evidence.by_edges)
+        return Connections(agreed, by_edges, self.components(lambda _, __, evidence: evidence.some))
 
     def is_plain(self) -> bool:
         """Whether every pair that was compared agrees in far more than its outlines."""
         return all(each.strength > PLAIN for each in self._known.values())
 
-    def dissents(self) -> bool:
+    def has_outliers(self) -> bool:
         """Whether regions peak elsewhere, among the pairs that were found to be supported."""
         return any(
-            each.by_edges and each.dissent > MOST_DISSENT / 2 for each in self._known.values()
+            each.by_edges and each.outlier_fraction > MOST_OUTLIERS / 2
+            for each in self._known.values()
         )
 
     def holds_for(self, moved: Group) -> bool:
@@ -144,7 +147,7 @@ class Survey:
             self._fields[index] = orientation(values, padded, side // 2)[0]
         return self._fields[index]
 
-    def _compare(self, fixed: Pixels, moving: Pixels) -> Support:
+    def _compare(self, fixed: Pixels, moving: Pixels) -> Evidence:
         """Each region is correlated over small shifts. The other shifts tell what chance gives."""
         ndim, n_shifts = self.group.ndim, N_SHIFTS[self.group.ndim]
         surfaces = np.empty((*self._regions, n_shifts), np.float32)
@@ -163,15 +166,15 @@ class Survey:
         chance = np.hypot(chance, 0.2 * chance.sum() / len(chance))  # empty regions get no vote
         agree = np.count_nonzero((here > 2 * chance) & (here > best / 2))
         elsewhere = np.count_nonzero((best > 4 * chance) & (here < best / 2))
-        return Support(
+        return Evidence(
             strength, float(elsewhere / (agree + elsewhere + 1)), float(agree / (busy + 1))
         )
 
 
-def merged(sets: Sets, count: int) -> Sets:
-    """Sets that share an image become one. The largest comes first."""
+def merged(components: Components, count: int) -> Components:
+    """Components that share an image become one. The largest comes first."""
     homes = [[index] for index in range(count)]
-    for members in sets:
+    for members in components:
         for index in members[1:]:
             large, small = sorted((homes[members[0]], homes[index]), key=len, reverse=True)
             if large is not small:

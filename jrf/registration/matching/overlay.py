@@ -6,13 +6,13 @@ import numpy as np
 
 from jrf import filters, geometry
 from jrf.registration.data.group import Group
-from jrf.registration.matching.measure import GRID_SIDE, Survey, nearest
+from jrf.registration.matching.measure import GRID_SIDE, GroupEvidence, nearest
 
 WIDESPREAD = 0.45  # agreement in this share of the regions is no overlay's
 STRONG, BLANK = 3, 0.1  # times the mean edge
 
 
-def may_have_captured(group: Group, survey: Survey | None) -> bool:
+def may_have_captured(group: Group, measured: GroupEvidence | None) -> bool:
     """Whether the images were found to lie pixel on pixel, and agree only in places.
 
     One point is enough, since they can turn about the centre of a round aperture.
@@ -27,8 +27,8 @@ def may_have_captured(group: Group, survey: Survey | None) -> bool:
     indices = np.array([geometry.apply(p.levels[0].from_world, move(points)) for p, move in pairs])
     if np.abs(indices - indices[0]).max((0, 2)).min() > group.spacing_for(GRID_SIDE[2]):
         return False
-    survey = survey or Survey(group)
-    shares = (survey.between(i, nearest(i, range(i))[:1]).share for i in range(1, len(group)))
+    measured = measured or GroupEvidence(group)
+    shares = (measured.between(i, nearest(i, range(i))[:1]).share for i in range(1, len(group)))
     return max(shares) < WIDESPREAD
 
 

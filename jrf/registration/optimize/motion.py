@@ -1,6 +1,6 @@
 """The joint motion step, and the errors that follow from it.
 
-Vectors and matrices run over (image, parameter). A force is the slope of the cost.
+Vectors and matrices context over (image, parameter). A force is the slope of the cost.
 """
 
 import math

@@ -14,7 +14,7 @@ from jrf.core.threads import Workers
 from jrf.registration.data.group import Group
 from jrf.registration.data.windows import LANES, Batch, Windows
 from jrf.registration.optimize import motion
-from jrf.registration.settings import Effort, Run
+from jrf.registration.settings import Context, LevelSettings
 from jrf.registration.terms import Pull, Term
 
 Stiffness = TypeVar("Stiffness")
@@ -73,56 +73,68 @@ def descend(
     group: Group,
     first: float,
     last: float,
-    effort: Effort,
-    run: Run,
+    settings: LevelSettings,
+    context: Context,
     free: Flags | None,
     gain: float = 1,
 ) -> Fit:
     """Rough refinement at each level from one spacing down to another, in pixels of the frame."""
     coarsest, finest = int(math.log2(first)), int(math.log2(last))
     for level in range(max(coarsest, finest), finest - 1, -1):
-        fit = refine(group, 2.0**level, effort, run, free, gain)
+        fit = refine(group, 2.0**level, settings, context, free, gain)
         group, gain = fit.group, fit.gain
     return fit
 
 
 def refine(
-    group: Group, spacing: float, effort: Effort, run: Run, free: Flags | None, gain: float
+    group: Group,
+    spacing: float,
+    settings: LevelSettings,
+    context: Context,
+    free: Flags | None,
+    gain: float,
 ) -> Fit:
     """Converge at one level, and add windows while the luck of their draw still matters."""
     free = np.ones(len(group), bool) if free is None else free
     room = int(np.prod(group.shape / group.steps(spacing))) // SAMPLES_PER_WINDOW + 1
-    count, most = min(effort.fewest_windows, room), min(effort.most_windows, room)
+    count, most = min(settings.fewest_windows, room), min(settings.most_windows, room)
     windows, memory = (
-        effort.draw(group, spacing, count, run.rng),
+        settings.draw(group, spacing, count, context.rng),
         motion.Memory(gain),
     )
-    fit = _converge(group, windows, effort, run, free, memory)
-    excess = min(fit.sampling / effort.enough, 100) ** 2
-    wanted = min(int(count * min(effort.growth * excess, excess**3)), most)
+    fit = _converge(group, windows, settings, context, free, memory)
+    excess = min(fit.sampling / settings.enough, 100) ** 2
+    wanted = min(int(count * min(settings.growth * excess, excess**3)), most)
     if wanted < 1.5 * count:
         return fit
     # The curvature is now known, so one step on the new windows removes the luck of the old ones.
-    more = effort.draw(fit.group, spacing, wanted, run.rng)
+    more = settings.draw(fit.group, spacing, wanted, context.rng)
     memory.rescale(len(more) / len(windows))
-    tolerance = max(effort.tolerance, LUCK[group.ndim] * fit.sampling * fit.gain)
+    tolerance = max(settings.tolerance, LUCK[group.ndim] * fit.sampling * fit.gain)
     if fit.sampling > FAINT:  # then it is not known, and short steps may have far to go
-        tolerance = min(effort.tolerance, 0.015)
-    effort = replace(effort, terms=fit.terms, tolerance=tolerance)
-    return _converge(fit.group, more, effort, run, free, memory)
+        tolerance = min(settings.tolerance, 0.015)
+    settings = replace(settings, terms=fit.terms, tolerance=tolerance)
+    return _converge(fit.group, more, settings, context, free, memory)
 
 
 def _converge(
-    group: Group, windows: Windows, effort: Effort, run: Run, free: Flags, memory: motion.Memory
+    group: Group,
+    windows: Windows,
+    settings: LevelSettings,
+    context: Context,
+    free: Flags,
+    memory: motion.Memory,
 ) -> Fit:
     """EM on fixed windows, until a step is small beside the sampling error."""
     metric, travelled, gain = _metric(group) / windows.spacing**2, math.inf, 1.0
     shortest = 0.1 if len(windows.batches) < 3 else 0.02  # more than this is never negligible
-    terms = tuple(term.started(windows, group, run.rng) for term in effort.terms)
+    terms = tuple(term.started(windows, group, context.rng) for term in settings.terms)
     stiffness_of = partial(_stiffness, pixel_step=STIFFNESS_PIXEL_STEP[group.ndim])
-    for _ in range(effort.iterations):
+    for _ in range(settings.iterations):
         n_stiff = windows.n_spread * (travelled > STALE)
-        forces, blocks, terms = measure(group, windows, terms, run.workers, stiffness_of, n_stiff)
+        forces, blocks, terms = measure(
+            group, windows, terms, context.workers, stiffness_of, n_stiff
+        )
         if blocks:
             stiffness = sum(blocks[1:], blocks[0]) * (len(windows.batches) / n_stiff)
             response, travelled = motion.compliance(stiffness, free, DAMPING), 0.0
@@ -132,7 +144,7 @@ def _converge(
         group = group.moved([transform.stepped(each) for transform, each in moves])
         gain = max(gain, min(memory.gain, 4))
         travelled += math.inf if memory.overshot else size
-        if size < max(effort.tolerance, min(NEGLIGIBLE * sampling * gain, shortest)):
+        if size < max(settings.tolerance, min(NEGLIGIBLE * sampling * gain, shortest)):
             break
     return Fit(group, terms, windows, free, forces, sampling, memory.gain)
 
@@ -153,7 +165,9 @@ def measure(
         total, summaries = _pull(batch, terms)
         n_blocks = len(batch.values)
         forces = np.empty((len(group), batch.jacobian.shape[3], n_blocks, LANES), np.float32)
-        kernels.motion_forces(batch.gradients, batch.jacobian, total.residual, batch.valid, forces)
+        kernels.motion_gradients(
+            batch.gradients, batch.jacobian, total.residual, batch.valid, forces
+        )
         stiff = stiffness_of(batch, total) if index < n_stiff else None
         return forces.reshape(-1, n_blocks * LANES), stiff, summaries
 
@@ -173,7 +187,7 @@ def _pull(batch: Batch, terms: Sequence[Term]) -> tuple[Pull, list[Any]]:
 
 def _stiffness(batch: Batch, total: Pull, pixel_step: int) -> Floats:
     out = np.empty((batch.values.shape[1] * batch.jacobian.shape[3],) * 2)
-    kernels.motion_stiffness(batch.gradients, batch.jacobian, total.precision, pixel_step, out)
+    kernels.motion_hessian(batch.gradients, batch.jacobian, total.precision, pixel_step, out)
     return out
 
 

@@ -24,7 +24,7 @@ def springs_of(batch: Batch, total: Pull) -> tuple[Pixels, Pixels]:
     """The coupling between images and the structure tensor, in each window of a batch."""
     n_blocks, _, ndim = batch.gradients.shape[:3]
     coupling, tensor = np.empty_like(total.precision), np.empty((n_blocks, ndim, ndim, LANES), "f4")
-    kernels.window_springs(batch.gradients, total.precision, DAMPING, coupling, tensor)
+    kernels.window_hessians(batch.gradients, total.precision, DAMPING, coupling, tensor)
     return coupling, tensor
 
 
@@ -59,7 +59,9 @@ class Stiffness:
         self.evidence = float((shown / diagonal)[:, network.free].mean())
         self._scales = _padded(network.free / diagonal)
         matrices = network.to_windows, network.to_nodes, _single(penalty)
-        self._matrix = kernels.Springs(*matrices, coupling, tensor, _padded(network.free[None])[0])
+        self._matrix = kernels.SparseHessian(
+            *matrices, coupling, tensor, _padded(network.free[None])[0]
+        )
 
     def response(self, force: Floats) -> Floats:
         """How far the nodes give way to a force."""

@@ -17,12 +17,14 @@ NOTHING = (
     "It matches no other image. Check that it shows the same scene, or give a start in `initial`."
 )
 ODD_REFERENCE = "The reference matches no other image. Choose another reference."
-OTHER_SET = "It matches some images, but none that match the reference. Give a start in `initial`."
+OTHER_COMPONENT = (
+    "It matches some images, but none that match the reference. Give a start in `initial`."
+)
 TOO_SIMPLE = "The transform model is too simple for it. Try a wider one."
-DISSENT = "Some regions match at another position. Try a wider model, or mask what has moved."
+OUTLIERS = "Some regions match at another position. Try a wider model, or mask what has moved."
 NO_EDGES = "Its intensities match, but it shares no edges to confirm that. Look at it."
 LOOSE = "The scene leaves a motion free, as a disc does its rotation. Try a simpler model."
-VAGUE = (
+IMPRECISE = (
     "It shares too little detail to be placed within a pixel. Look at it, or try a simpler model."
 )
 
@@ -34,7 +36,7 @@ class Verdict:
     Attributes
     ----------
     status
-        "ok" means within about a pixel, "failed" that nothing supports the alignment, and
+        "ok" means within about a pixel, "failed" that nothing evidences the alignment, and
         "doubtful" is the rest.
     error
         The expected error, in pixels of the coarser of the image and the reference.
@@ -48,13 +50,13 @@ class Verdict:
 
 
 def judge(found: Alignment, reference: int) -> list[Verdict]:
-    """An image needs a chain of support to the reference, and a small error."""
+    """An image needs a chain of evidence to the reference, and a small error."""
     group = found.group
-    agreeing, by_edges, supported, located = (
-        set(next(members for members in sets if reference in members))
-        for sets in (*found.chains, found.sets)
+    agreeing, by_edges, supported, coarse = (
+        set(next(members for members in components if reference in members))
+        for components in (*found.connections, found.components)
     )
-    alone = {members[0] for members in found.chains.some if len(members) == 1}
+    alone = {members[0] for members in found.connections.some if len(members) == 1}
     errors, misfits = (
         each[reference] if each.ndim == 2 else np.hypot(each, each[reference])
         for each in (found.errors, found.misfits)
@@ -68,17 +70,17 @@ def judge(found: Alignment, reference: int) -> list[Verdict]:
         total = math.hypot(error, misfit)
         if index == reference:
             return Verdict("ok", 0.0, "It is the reference.")
-        if index in located and misfit > max(error, LARGEST_OK_ERROR):
+        if index in coarse and misfit > max(error, LARGEST_OK_ERROR):
             return Verdict("doubtful", total, TOO_SIMPLE)
-        if index not in supported and index not in located:
-            odd = ODD_REFERENCE if len(supported) == 1 else OTHER_SET
+        if index not in supported and index not in coarse:
+            odd = ODD_REFERENCE if len(supported) == 1 else OTHER_COMPONENT
             return Verdict("failed", math.inf, NOTHING if index in alone else odd)
         if index in by_edges and index not in agreeing:
-            return Verdict("doubtful", total, DISSENT)
+            return Verdict("doubtful", total, OUTLIERS)
         if index in supported and index not in by_edges:
             return Verdict("doubtful", max(total, LARGEST_OK_ERROR), NO_EDGES)
-        if index not in supported or index not in located or not total <= LARGEST_OK_ERROR:
-            reason = LOOSE if math.isinf(error) and index in located else VAGUE
+        if index not in supported or index not in coarse or not total <= LARGEST_OK_ERROR:
+            reason = LOOSE if math.isinf(error) and index in coarse else IMPRECISE
             return Verdict("doubtful", total, TOO_SIMPLE if misfit > error else reason)
         return Verdict("ok", total, "Its edges agree with the group's.")
 
