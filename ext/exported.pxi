@@ -6,16 +6,13 @@ cdef api int resample(
 ) noexcept nogil:
     cdef Grid grid
     cdef float points[3 * RUN]
-    cdef Py_ssize_t width = out_shape[2], row, strip, x, n
+    cdef Strip s = _strips(out_shape, 0, 1)
     if not _lay_out(&grid, source, shape):
         return -1
-    for row in range(out_shape[0] * out_shape[1]):
-        for strip in range((width + RUN - 1) // RUN):
-            x, n = strip * RUN, min(<Py_ssize_t>RUN, width - strip * RUN)
-            _project_strip(
-                matrix, grid.first_axis, row // out_shape[1], row % out_shape[1], x, n, points
-            )
-            _resample(&grid, source, points, n, False, 0.5, out + row * width + x)
+    while _advance(&s):
+        _project_strip(matrix, grid.first_axis, s.z, s.y, s.x, s.n, points)
+        _resample(&grid, source, points, s.n, False, 0.5, out)
+        out += s.n
     return 0
 
 

@@ -13,48 +13,16 @@ True
 import importlib
 import importlib.util
 import pkgutil
+import re
+from pathlib import Path
 
 # In a checkout this folder hides the installed package, which has the kernels and the plugins.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-# Each name is imported on first use, so that ``jrf --help`` does not wait for NumPy.
-_EXPORTS = {
-    "api.fuse": ["fuse", "score", "source_map"],
-    "api.mosaic": ["mosaic", "Mosaic"],
-    "api.register": ["register"],
-    "api.result": ["Result", "load"],
-    "batches.job": ["Outcome"],
-    "batches.run": ["batch"],
-    "core.image": ["Image"],
-    "core.lazy": ["LazyArray"],
-    "core.method": ["Method"],
-    "core.threads": ["Workers"],
-    "errors": ["AlignmentWarning", "InputError", "PluginWarning"],
-    "geometry": ["LinearModel", "LinearTransform", "MatrixMap"],
-    "hookspecs": [
-        "Scene",
-        "Deformation",
-        "Family",
-        "FusionRule",
-        "LearningFamily",
-        "LocalRule",
-        "Metric",
-        "Placement",
-        "PreparingRule",
-        "SurveyingRule",
-        "Transform",
-        "TransformModel",
-        "WeighingRule",
-        "hookimpl",
-    ],
-    "io.files": ["read", "read_frames", "write"],
-    "mixture": ["Mixture"],
-    "registration.quality.verdict": ["Verdict"],
-    "registration.record": ["Model"],
-    "resampling.route": ["Route"],
-    "ties": ["Match", "Scan"],
-}
-_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+# The stub lists the public names. Each is imported on first use, so that ``jrf --help`` does not
+# wait for NumPy.
+_stub = Path(__file__).with_suffix(".pyi").read_text("utf-8")
+_HOMES = {name: module for module, name in re.findall(r"from jrf\.(\S+) import (\w+)", _stub)}
 __all__ = sorted(_HOMES)
 
 

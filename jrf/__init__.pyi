@@ -18,6 +18,8 @@ from jrf.errors import PluginWarning as PluginWarning
 from jrf.geometry import LinearModel as LinearModel
 from jrf.geometry import LinearTransform as LinearTransform
 from jrf.geometry import MatrixMap as MatrixMap
+from jrf.hookspecs import Batch as Batch
+from jrf.hookspecs import CostTerm as CostTerm
 from jrf.hookspecs import Deformation as Deformation
 from jrf.hookspecs import Family as Family
 from jrf.hookspecs import FusionRule as FusionRule

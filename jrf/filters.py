@@ -1,6 +1,7 @@
 """Whole-image filters on working pixels, in 2-D and 3-D. Borders are mirrored."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,11 +12,19 @@ from jrf.core.image import ALL_MISSING
 from jrf.core.threads import SERIAL, Workers
 from jrf.errors import InputError
 
-RANGE_SAMPLE = 65_536
+
+@dataclass(frozen=True)
+class Stretch:
+    """How values become grey levels. ``benchmarks/fusion.py`` moves with these."""
+
+    tail: float = 0.001  # the share of values at each end that is clipped
+    sample: int = 65_536  # pixels, so that dozens of them lie in each tail
+
+
+STRETCH = Stretch()
 
 BINOMIAL = np.array([1, 4, 6, 4, 1], np.float32) / 16
 UNCHANGED = np.ones(1, np.float32)
-SAMPLE_SIZE = 4096
 GOLDEN = (5**0.5 - 1) / 2
 SPREAD = np.array([0.8191725, 0.6710436, 0.5497005])  # its multiples fill a cube evenly
 
@@ -111,7 +120,7 @@ def inpaint(
         workers.share(kernels.fill_expanded, volume(coarse), volume(image), size=image.size)
 
 
-def robust_range(image: Array, tail: float, size: int = SAMPLE_SIZE) -> tuple[float, float]:
+def robust_range(image: Array, tail: float, size: int = 4096) -> tuple[float, float]:
     """The values that cut off about a share `tail` at each end, by a sample of `size` pixels.
 
     Hot pixels cannot more than triple the range, however many there are beyond the tail. The two
@@ -152,16 +161,21 @@ def _quantiles(values: Pixels, tail: float) -> tuple[float, float]:
     return (float(values.min()), float(values.max())) if values.size else (np.nan, np.nan)
 
 
-TAIL = 0.001  # the share of values at each end that is clipped
-
-
 def span_of(values: Array, *, stretch: bool) -> tuple[float, float]:
     """The values that stand for black and white."""
     if not np.isfinite(values.flat[0]) and not np.isfinite(values).any():
         raise InputError(ALL_MISSING)
-    low, high = robust_range(values, TAIL, RANGE_SAMPLE) if stretch else (0, 255)
+    low, high = robust_range(values, STRETCH.tail, STRETCH.sample) if stretch else (0, 255)
     return nonempty_span(low, high)
 
 
 def nonempty_span(low: float, high: float) -> tuple[float, float]:
     return low, high if high - low > 1e-35 else low + max(1, abs(low))
+
+
+def to_levels(values: Array, span: tuple[float, float], out: Pixels | None = None) -> Pixels:
+    """Values within a span as grey levels from 0 to 255. They are float32 or short integers."""
+    out = np.empty(values.shape, np.float32) if out is None else out
+    low, high = nonempty_span(*span)
+    kernels.to_levels(values.ravel(), low, 255 / (high - low), out.reshape(-1))
+    return out

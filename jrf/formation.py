@@ -17,8 +17,6 @@ from jrf.mixture import LANES, Mixture, Posterior, Samples, Statistics
 
 Fields = tuple[Pixels, Array]  # alpha and beta
 
-LEAST_CURVATURE = 1000
-
 
 @dataclass(frozen=True)
 class Patches:
@@ -80,6 +78,8 @@ class Formation:
     fused_floor
         The least variance of F in the joint mixture. With less, F snaps to the clusters of I, and
         shows false contours.
+    least_curvature
+        Of the cost in F. It shortens a step where no image sees F, which would jump to a cluster.
     """
 
     family: Family
@@ -90,6 +90,7 @@ class Formation:
     fused_floor: float = 0.03
     joint: Mixture | None = None
     noise: Mixture | None = None
+    least_curvature: float = 1000
 
     def seeded(self, patches: Patches, rng: np.random.Generator) -> Self:
         """With a start for each mixture."""
@@ -130,10 +131,15 @@ class Formation:
         self.noise.along(patches.distortion(), found.noise, -patches.beta, out)
         return out
 
+    def newton_step(self, derivatives: Pixels, n_windows: int = 1) -> Pixels:
+        """Slope over curvature."""
+        step: Pixels = derivatives[0] / np.maximum(derivatives[1], n_windows * self.least_curvature)
+        return step
+
     def step(self, patches: Patches) -> Expectation:
         """`fit_windows`, then the update of F (eq. 13), for windows that share no pixels."""
         found = self.fit_windows(patches)
-        fused = patches.fused - newton_step(self.derivatives(found))
+        fused = patches.fused - self.newton_step(self.derivatives(found))
         return replace(found, patches=found.patches.with_fused(fused))
 
     def summarise(self, found: Expectation) -> Summary:
@@ -164,9 +170,3 @@ def log_likelihood(summaries: Sequence[Summary]) -> float:
     """Eq. 8 at the E-step, per sample."""
     total = sum(part.log_likelihood for summary in summaries for part in summary if part)
     return total / max(1.0, sum(float(noise.counts.sum()) for _, noise in summaries))
-
-
-def newton_step(derivatives: Pixels, n_windows: int = 1) -> Pixels:
-    """Slope over curvature. It is shortened where no image sees F, or F would jump to a cluster."""
-    step: Pixels = derivatives[0] / np.maximum(derivatives[1], n_windows * LEAST_CURVATURE)
-    return step

@@ -263,6 +263,7 @@ class LinearModel:
     motions: tuple[str, ...]
     wider: str | None = None
     linear_start: str | None = None
+    coarse: bool = True
 
     def start(self, matrix: Floats, shape: Shape) -> LinearTransform:
         ndim = len(shape)

@@ -8,9 +8,11 @@ immutable, and may be called from several threads at once.
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
+import numpy as np
 import pluggy
 
 from jrf.core.arrays import Box, Floats, Pixels, Shape
+from jrf.core.method import Method
 from jrf.core.threads import Workers
 from jrf.ties import Matches, Scan
 
@@ -51,6 +53,103 @@ class LearningFamily(Family, Protocol):
 
     def update(self, dof: Floats, means: Floats, ndim: int) -> Floats:
         """New shape parameters, from the statistic's responsibility-weighted mean."""
+
+
+class Batch(Protocol):
+    """Every image's view of some small windows, as a `CostTerm` is shown them. Do not write to it.
+
+    The windows come in blocks of 16, which lie along the last axis. A window that is not wholly
+    inside an image is flat there.
+    """
+
+    @property
+    def values(self) -> Pixels:
+        """(n_blocks, n_images, n_pixels, 16): the intensities, on a range of about 0 to 1."""
+
+    @property
+    def gradients(self) -> Pixels:
+        """(n_blocks, n_images, ndim, n_pixels, 16): their slopes, per sample."""
+
+    @property
+    def valid(self) -> Pixels:
+        """(n_blocks, n_images, 16): 1 where a window is wholly inside an image, or else 0."""
+
+    @property
+    def jacobian(self) -> Pixels:
+        """(n_blocks, 1 + ndim, ndim, n_parameters, 16), in samples.
+
+        It is the transform's at each window's centre, and then its slope along each axis.
+        """
+
+    @property
+    def index(self) -> int:
+        """Its place among the batches. The same windows keep it until the next `start`."""
+
+    def whole(self, n_pixels: int | None = None) -> Pixels:
+        """(n_blocks, n_pixels, 16): 1 in the windows that every image covers."""
+
+
+@runtime_checkable
+class CostTerm(Protocol):
+    """A term of the cost that registration minimises, with whatever it has fitted so far.
+
+    These are optional:
+
+    ``hessian_correction(batch)``
+        (n, n) over images and parameters: how much the precision overstates the Hessian. The
+        stated error takes it off.
+    ``fitted()``
+        A dictionary with fields of `jrf.Model`, for ``result.model``.
+    ``raw_intensities = False``
+        If every term has True, impulses stay in the images, which are scaled as for fusion.
+    ``fits_mixture = False``
+        If every term has True, the fit takes more windows and iterations.
+    ``window_sides = (7, 5)``
+        The side of a window in 2-D and in 3-D, unless the method names one.
+
+    Examples
+    --------
+    >>> from jrf.testing import check_cost_term
+    >>> check_cost_term("covariance")
+    """
+
+    def start(
+        self, batch: Batch, method: Method, family: Family, rng: np.random.Generator
+    ) -> "CostTerm":
+        """The term, ready for a new set of windows.
+
+        Parameters
+        ----------
+        batch : Batch
+            The first of them, which is a fair sample of all.
+        method : Method
+            The registration's settings.
+        family : Family
+            The mixture family that was asked for.
+        rng : numpy.random.Generator
+            The only source of randomness that it may use.
+        """
+
+    def accumulate(self, batch: Batch, gradient: Pixels, precision: Pixels) -> Any:
+        """The E-step: add the term's derivatives in the intensities, in place.
+
+        Parameters
+        ----------
+        batch : Batch
+        gradient : ndarray of float32, shape (n_blocks, n_images, n_pixels, 16)
+            The slope of the cost in each of ``batch.values``.
+        precision : ndarray of float32, shape (n_blocks, n_images, n_images, 16)
+            For one pixel of each window, a symmetric and positive semidefinite stand-in for the
+            second derivatives. The entries off its diagonal are what tie the images together.
+
+        Returns
+        -------
+        summary : object
+            Whatever `update` needs from this batch.
+        """
+
+    def update(self, summaries: Sequence[Any]) -> "CostTerm":
+        """The M-step: the term after an iteration, from each batch's summary, in their order."""
 
 
 @runtime_checkable
@@ -108,8 +207,19 @@ class Deformation(Transform, Protocol):
 class TransformModel(Protocol):
     """A family of transforms.
 
-    It may name two other models. ``wider`` is fitted as a check, and the verdict says if it would
-    move an image. ``linear_start`` makes the rough alignment in its place.
+    These are optional:
+
+    ``wider = None``
+        The name of a model that is fitted as a check. The verdict says if it would move an image.
+    ``linear_start = None``
+        The name of a model that makes the coarse alignment in its place.
+    ``ndims = (2, 3)``
+        The numbers of spatial axes that it takes.
+    ``motions``
+        Which of "shift", "turn", "zoom", "shear" and "tilt" it can make, as in `jrf.LinearModel`.
+        By default they are found from its Jacobian.
+    ``coarse = True``
+        False if it is too free for the coarse alignment of a model that names it as ``wider``.
     """
 
     def start(self, matrix: Floats, shape: Shape) -> Transform:
@@ -160,7 +270,10 @@ class Scene(Protocol):
 
     @property
     def depth(self) -> int:
-        """The level of the pyramid at which a whole image is small enough to hold."""
+        """The level of the pyramid at which a whole image is small enough to hold.
+
+        It is 0 only under ``jrf.fusion.whole.fuse_as_one_chunk``, where one chunk is the scene.
+        """
 
     @property
     def margin(self) -> int:
@@ -170,8 +283,11 @@ class Scene(Protocol):
     def coarse(self) -> Pixels:
         """(n_sources, ...): nearly the sources at level `depth`, with what is missing filled in."""
 
-    def sample(self, workers: Workers) -> Pixels:
-        """(n_sources, ...): filled patches from all over the scene, joined along the first axis."""
+    def sample(self, workers: Workers, *, filled: bool = True) -> Pixels:
+        """(n_sources, ...): patches from all over the scene, joined along the first axis.
+
+        Unless they are `filled`, what is missing in them stays NaN.
+        """
 
     def gather(self, look: Callable[[Pixels], Pixels], workers: Workers) -> Pixels:
         """Join what `look` makes of each filled chunk: any number of images at level `depth`."""
@@ -209,7 +325,10 @@ class Metric(Protocol):
 
 @runtime_checkable
 class Placement(Protocol):
-    """A way to measure the offsets between a scan's tiles. jrf solves for their positions."""
+    """A way to measure the offsets between a scan's tiles. jrf solves for their positions.
+
+    One that takes the stage as it is, and needs no overlap, declares ``measures = False``.
+    """
 
     def match(self, scan: Scan, workers: Workers) -> Matches:
         """For each of ``scan.pairs``, its likely offsets as `jrf.Match`; none if it has none."""
@@ -218,6 +337,12 @@ class Placement(Protocol):
 @hookspec
 def jrf_mixture_families() -> Mapping[str, Callable[..., Family]]:
     """Mixture families by name."""
+    raise NotImplementedError
+
+
+@hookspec
+def jrf_cost_terms() -> Mapping[str, Callable[..., CostTerm]]:
+    """Cost terms by name, for ``jrf.Method(cost=name)``."""
     raise NotImplementedError
 
 

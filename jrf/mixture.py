@@ -13,11 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jrf import kernels
-from jrf.core.arrays import Array, Floats, Pixels
+from jrf.core.arrays import Array, Floats, Indices, Pixels
 from jrf.hookspecs import Family, LearningFamily
 
 LANES = kernels.LANES
-ROWS_PER_BLOCK = 16
 
 
 @dataclass(frozen=True)
@@ -31,11 +30,9 @@ class Samples:
     def pack(cls, table: ArrayLike) -> Self:
         """From finite values (n, ndim)."""
         rows = np.asarray(table)
-        padded = np.zeros(
-            (rows.shape[1] + 1, -len(rows) % (ROWS_PER_BLOCK * LANES) + len(rows)), "f4"
-        )
+        padded = np.zeros((rows.shape[1] + 1, -len(rows) % (LANES * LANES) + len(rows)), "f4")
         padded[:-1, : len(rows)], padded[-1, : len(rows)] = rows.T, 1
-        blocks = padded.reshape(len(padded), -1, ROWS_PER_BLOCK, LANES)
+        blocks = padded.reshape(len(padded), -1, LANES, LANES)
         return cls(np.ascontiguousarray(blocks[:-1].swapaxes(0, 1)), blocks[-1])
 
     def table(self) -> Pixels:
@@ -156,6 +153,22 @@ class Mixture:
         fixed = self.centres, self.precisions, posterior.weights
         kernels.mixture_along(samples.values, *fixed, direction, derivatives[0], derivatives[1])
 
+    def add_gradient(
+        self,
+        samples: Samples,
+        posterior: Posterior,
+        pixels: Indices,
+        scale: float,
+        gradient: Pixels,
+        precision: Pixels,
+    ) -> None:
+        """Add `scale` times the derivatives of EM's cost, as `CostTerm.accumulate` must.
+
+        The samples' rows are these `pixels` of each window.
+        """
+        fixed = self.centres, self.precisions, posterior.weights
+        kernels.mixture_gradient(samples.values, *fixed, pixels, scale, gradient, precision)
+
     def reordered(self, order: Sequence[int]) -> Self:
         """With dimension ``order[i]`` in place i."""
         return replace(self, means=self.means[:, order], scales=self.scales[:, order][:, :, order])
@@ -207,6 +220,15 @@ def entropy(counts: Array) -> float:
     """Of a histogram, in bits."""
     shares = counts[counts > 0] / counts.sum()
     return float(-(shares * np.log2(shares)).sum())
+
+
+def mutual_information(first: Pixels, second: Pixels, n_bins: int) -> tuple[float, float, float]:
+    """That of two images' rounded levels below `n_bins`, and then their entropies, in bits."""
+    counts = np.zeros((n_bins + 1,) * 2, np.uint32)
+    kernels.joint_counts(first.ravel(), second.ravel(), counts)
+    joint = counts[:-1, :-1]
+    own, other = entropy(joint.sum(1)), entropy(joint.sum(0))
+    return own + other - entropy(joint), own, other
 
 
 def _flat(array: Pixels) -> Pixels:

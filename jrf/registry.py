@@ -18,6 +18,7 @@ Hook = Callable[[], Mapping[str, Callable[..., Component]]]
 BUILT_IN = "jrf"
 KINDS: dict[Hook[Any], tuple[str, type]] = {
     hookspecs.jrf_mixture_families: ("mixture family", hookspecs.Family),
+    hookspecs.jrf_cost_terms: ("cost term", hookspecs.CostTerm),
     hookspecs.jrf_transform_models: ("transform model", hookspecs.TransformModel),
     hookspecs.jrf_fusion_rules: ("fusion rule", hookspecs.FusionRule),
     hookspecs.jrf_metrics: ("metric", hookspecs.Metric),

@@ -16,8 +16,17 @@ from jrf import geometry, hookspecs, registry
 from jrf.core.arrays import Array, Floats, Pixels, Shape
 from jrf.core.threads import SERIAL, Workers
 from jrf.experiments import landscape
+from jrf.registration.data.group import Group
+from jrf.registration.data.models import model_of, ndims_of
+from jrf.registration.data.pyramid import Pyramid
+from jrf.registration.data.windows import Windows
+from jrf.registration.optimize.newton import accumulate
+from jrf.registration.optimize.refine import refine
+from jrf.registration.settings import Context
+from jrf.stitching.peaks import peaks
 
 __all__ = [
+    "check_cost_term",
     "check_family",
     "check_fusion_rule",
     "check_metric",
@@ -37,6 +46,7 @@ def check_plugin(owner: str) -> None:
     _require(offers, f"No installed plugin {owner!r} has any component.")
     checks: dict[str, Callable[[str], None]] = {
         "mixture family": check_family,
+        "cost term": check_cost_term,
         "transform model": check_transform_model,
         "fusion rule": check_fusion_rule,
         "metric": check_metric,
@@ -80,12 +90,45 @@ def check_family(family: str | jrf.Family) -> None:
         _require(after >= before - 1e-4, "update must not lower the likelihood.")
 
 
+def check_cost_term(term: str | jrf.CostTerm, *, ndims: Sequence[int] = (2, 3)) -> None:
+    """It adds finite derivatives in place, its precision is sound, and it finds a known shift."""
+    own, method = registry.get(hookspecs.jrf_cost_terms, term), jrf.Method(term)
+    family = registry.get(hookspecs.jrf_mixture_families, method.mixture)
+    for ndim in ndims:
+        scene, context = _sources(SHAPES[ndim])[0], Context.of(method, family, ndim, 0, SERIAL)
+        pyramids = [Pyramid.build(scene, np.eye(ndim + 1), SERIAL)] * 2
+        poses = [np.eye(ndim + 1), geometry.scaling([1] * ndim, 0.5)]
+        group = Group.place(pyramids, poses, model_of("translation"))
+        windows = Windows.draw(group, 1, context.fine, 256, context.rng)
+        batch = windows.sample(windows.mapped(group.transforms), 0)
+        for each in (batch.values, batch.gradients, batch.valid):
+            each[0, 1] = 0  # as outside an image
+        started, values = own.start(batch, method, family, context.rng), batch.values.copy()
+        gradient, precision, _ = accumulate(batch, (started,))
+        _require(np.array_equal(values, batch.values), "The batch must not be written to.")
+        finite = np.isfinite(gradient).all() and np.isfinite(precision).all()
+        _require(finite, "accumulate must give finite values, in flat windows too.")
+        twice = accumulate(batch, (started, started))
+        added = np.allclose(twice[0], 2 * gradient, 1e-4, 1e-4 * np.abs(gradient).max())
+        _require(added and np.allclose(twice[1], 2 * precision), "accumulate must add in place.")
+        blocks = np.moveaxis(precision, 3, 1) / (np.abs(precision).max() or 1)
+        _close(blocks, blocks.mT, 1e-4, "The precision must be symmetric.")
+        _require(np.linalg.eigvalsh(blocks).min() > -1e-4, "The precision must not be negative.")
+
+        def left(workers: Workers, group: Group = group) -> Floats:
+            context = Context.of(method, family, group.ndim, 0, workers)
+            moved = refine(group, 1, context.fine, context, None, 1).group.matrices
+            return np.asarray(moved[1] - moved[0])
+
+        _close(_repeatable(left), 0, 0.1, "It must bring two copies of an image together.")
+
+
 def check_transform_model(
-    model: str | jrf.TransformModel, *, ndims: Sequence[int] = (2, 3)
+    model: str | jrf.TransformModel, *, ndims: Sequence[int] | None = None
 ) -> None:
     """The start, the Jacobian against finite differences, the inverse and the stored form."""
     own, rng = registry.get(hookspecs.jrf_transform_models, model), np.random.default_rng(0)
-    for ndim in ndims:
+    for ndim in ndims or ndims_of(own):
         shape = SHAPES[ndim]
         points, matrix = geometry.lattice(shape), np.eye(ndim + 1)
         matrix[:-1] += rng.uniform(-0.2, 0.2, (ndim, ndim + 1)) * [*[1] * ndim, 50]
@@ -156,7 +199,7 @@ def check_placement(placement: str | jrf.Placement) -> None:
     corners = np.array([[0, 0], [3, 148], [151, 2], [149, 152]])
     tiles = [jrf.Image(scene[y : y + 240, x : x + 240]) for y, x in corners.tolist()]
     scan = jrf.Scan(tiles, corners.round(-1).astype(float))
-    matches = own.match(scan, SERIAL)
+    matches = own.match(scan.with_ties(peaks(scan, SERIAL)), SERIAL)
     _require(len(matches) == len(scan.pairs), "match must give a list for each of scan.pairs.")
     for found, offset in zip(matches, scan.offsets(corners.astype(float)), strict=True):
         for best in sorted(found, key=lambda match: match.odds)[-1:]:

@@ -1,5 +1,6 @@
 """What a placement is given, and what it returns."""
 
+import copy
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,10 +10,8 @@ import numpy as np
 
 from jrf import filters
 from jrf.core.arrays import Box, Floats, Indices, Pixels
+from jrf.core.components import DisjointSet
 from jrf.core.image import SHORTEST_AXIS, Grid, Image
-
-NEIGHBOURS = {2: 8, 3: 14}
-LEAST_FACE = 0.25  # the share of a tile's side that a seam must have, unless nothing else joins
 
 
 @dataclass(frozen=True)
@@ -39,12 +38,32 @@ Matches = Sequence[Sequence[Match]]  # for each seam
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """Tiles with their stage positions: where each one's first pixel is said to lie, in pixels."""
+    """Tiles with their stage positions, as a `Placement` is shown them.
+
+    Attributes
+    ----------
+    tiles : sequence of Image
+    stage : ndarray of float64, shape (n_tiles, ndim)
+        Where each tile's first pixel is said to lie, in pixels.
+    channel : int or None
+        The channel to place by, or None for the luminance or channel mean.
+    ties : sequence of sequence of Match
+        For each of `pairs`, the correlation peaks that jrf measured for its verdicts.
+    least_face : float
+        The share of a tile's side that a seam must have, unless nothing else joins the tiles.
+
+    Examples
+    --------
+    >>> tiles = [Image(np.zeros((100, 100))) for _ in range(3)]
+    >>> Scan(tiles, np.array([[0.0, 0], [0, 90], [0, 180]])).pairs.tolist()
+    [[0, 1], [1, 2]]
+    """
 
     tiles: Sequence[Image]
     stage: Floats
     channel: int | None = None
-    measured: list[Sequence[Match]] = field(default_factory=list, init=False, repr=False)  # peaks
+    ties: Matches = field(default=(), repr=False)
+    least_face: float = 0.25
 
     @classmethod
     def unplaced(cls, tiles: Sequence[Image], channel: int | None) -> "Scan":
@@ -52,6 +71,17 @@ class Scan:
         if tiles[0].ndim == 3 and min(tile.shape[0] for tile in tiles) < SHORTEST_AXIS:
             tiles, channel = [_flattened(tile, channel) for tile in tiles], None
         return cls(tiles, np.zeros((len(tiles), tiles[0].ndim)), channel)
+
+    def with_ties(self, ties: Matches) -> "Scan":
+        """Unlike ``dataclasses.replace``, this keeps the pairs that have been found."""
+        measured = copy.copy(self)
+        vars(measured)["ties"] = ties
+        return measured
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes along which the tiles are placed."""
+        return int(self.stage.shape[1])
 
     @cached_property
     def shapes(self) -> Indices:
@@ -71,15 +101,16 @@ class Scan:
 
         count, ndim = self.stage.shape
         centres = (self.stage + self.shapes / 2) / self.shapes.max(0)
-        nearest = KDTree(centres).query(centres, min(count, NEIGHBOURS[ndim] + 1))[1]
+        neighbours = 2 * ndim + 2**ndim  # at a tile's faces and corners
+        nearest = KDTree(centres).query(centres, min(count, neighbours + 1))[1]
         first, second = np.broadcast_arrays(np.arange(count)[:, None], nearest)
         codes = np.unique(np.minimum(first, second) * count + np.maximum(first, second))
         pairs = np.column_stack(np.divmod(codes, count))
         ends = (self.stage + self.shapes)[pairs].min(1)
         shares = np.sort((ends - self.stage[pairs].max(1)) / self.shapes[pairs].min(1))
         touching = (shares[:, 0] > 0) & (pairs[:, 0] != pairs[:, 1])
-        sides = touching & (shares[:, 1:].prod(1) >= LEAST_FACE)
-        part = parts(count, pairs[sides])
+        sides = touching & (shares[:, 1:].prod(1) >= self.least_face)
+        part = np.array(DisjointSet(count, pairs[sides].tolist()).roots)
         kept: Indices = pairs[sides | (touching & (part[pairs[:, 0]] != part[pairs[:, 1]]))]
         return kept
 
@@ -120,12 +151,3 @@ def _flattened(stack: Image, channel: int | None) -> Image:
 
     plane = Image(np.empty((1, 1), np.float32)).computed(Grid(stack.shape[1:], np.eye(3)), make)
     return plane if stack.is_lazy else plane.loaded()
-
-
-def parts(count: int, pairs: Indices) -> Indices:
-    """For each tile, a number that it shares with the tiles that these pairs join it to."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    graph = coo_array((np.ones(len(pairs)), (pairs[:, 0], pairs[:, 1])), (count, count))
-    return connected_components(graph, directed=False)[1].astype(np.intp)

@@ -7,6 +7,9 @@ import jrf
 from jrf.formation import Formation
 from jrf.fusion.sage import Sage
 
+from .costs.covariance import LocalCovariance
+from .costs.formation import JointFormation
+from .costs.intensity import JointIntensity
 from .families import Gaussian, StudentT
 from .fusion.default import DefaultRule
 from .fusion.simple import Laplacian, Mean
@@ -21,6 +24,11 @@ def jrf_mixture_families() -> Mapping[str, Callable[..., jrf.Family]]:
 
 
 @jrf.hookimpl
+def jrf_cost_terms() -> Mapping[str, Callable[..., jrf.CostTerm]]:
+    return {"covariance": LocalCovariance, "intensity": JointIntensity, "formation": JointFormation}
+
+
+@jrf.hookimpl
 def jrf_transform_models() -> Mapping[str, Callable[..., jrf.TransformModel]]:
     motions = ("shift", "turn", "zoom", "shear", "tilt")
     return {
@@ -28,7 +36,7 @@ def jrf_transform_models() -> Mapping[str, Callable[..., jrf.TransformModel]]:
         "rigid": partial(jrf.LinearModel, motions[:2], wider="affine"),
         "similarity": partial(jrf.LinearModel, motions[:3], wider="affine"),
         "affine": partial(jrf.LinearModel, motions[:4], wider="homography"),
-        "homography": partial(jrf.LinearModel, motions, linear_start="affine"),
+        "homography": partial(jrf.LinearModel, motions, linear_start="affine", coarse=False),
         "bspline": BSpline,
     }
 

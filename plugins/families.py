@@ -8,14 +8,13 @@ import numpy as np
 from jrf import kernels
 from jrf.core.arrays import Floats, Pixels
 
-DOF_RANGE = (0.5, 200.0)
-
 
 @dataclass(frozen=True)
 class StudentT:
     """Heavy tails: a Gaussian whose precision is scaled by a latent gamma variable u."""
 
     dof: float = 4.0
+    dof_range: tuple[float, float] = (0.5, 200.0)  # as learnt; above it, the tails are Gaussian
 
     def start(self, n_components: int) -> Floats:
         return np.full(n_components, float(self.dof))
@@ -47,7 +46,7 @@ class StudentT:
         for _ in range(6):
             value = np.log(x) - digamma(x)
             x = x * np.exp(np.log(value / target) * value / (x * polygamma(1, x) - 1))
-        return np.clip(2 * x, *DOF_RANGE)
+        return np.clip(2 * x, *self.dof_range)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jrf import Workers, filters, kernels
 from jrf.core.arrays import Pixels
-from jrf.mixture import entropy
+from jrf.mixture import mutual_information
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,8 @@ class MutualInformation:
 
     def score(self, sources: Pixels, fused: Pixels, workers: Workers) -> float:
         def shared(source: Pixels) -> float:
-            counts = np.zeros((257, 257), np.uint32)
-            kernels.joint_counts(fused.ravel(), source.ravel(), counts)
-            joint = counts[:-1, :-1]
-            apart = entropy(joint.sum(0)) + entropy(joint.sum(1))
-            information = apart - entropy(joint)
+            information, own, other = mutual_information(fused, source, 256)
+            apart = own + other
             return 2 * information / (apart or 1) / len(sources) if self.normalised else information
 
         return sum(workers.map(shared, sources))

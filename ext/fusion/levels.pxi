@@ -39,10 +39,11 @@ def joint_counts(
     const float[::1] first not None, const float[::1] second not None,
     uint32_t[:, ::1] out not None,
 ):
-    """Add to the histogram (257, 257) of two images' rounded levels. Missing counts as 256."""
+    """Add to the histogram (k, k) of two images' rounded levels. Missing counts as k - 1."""
     cdef Py_ssize_t n = first.shape[0], strip, start, size, i
     _require(second.shape[0] == n, "images")
-    _require_shape(out.shape, (257, 257), "out")
+    _require(0 < out.shape[0] == out.shape[1] <= 4096, "out")
+    cdef int32_t side = out.shape[0]
     cdef int32_t cells[RUN]
     cdef uint32_t *counts = &out[0, 0]
     with nogil:
@@ -50,13 +51,13 @@ def joint_counts(
             start = strip * RUN
             size = min(<Py_ssize_t>RUN, n - start)
             for i in range(size):
-                cells[i] = 257 * _bin(first[start + i]) + _bin(second[start + i])
+                cells[i] = side * _bin(first[start + i], side) + _bin(second[start + i], side)
             for i in range(size):
                 counts[cells[i]] += 1
 
 
-cdef inline int32_t _bin(float level) noexcept nogil:
-    return <int32_t>rintf(_max(_min(level, 256), 0))
+cdef inline int32_t _bin(float level, int32_t side) noexcept nogil:
+    return <int32_t>rintf(_max(_min(level, side - 1), 0))
 
 
 cdef void _add_known(const float *values, Py_ssize_t n, double *sums) noexcept nogil:

@@ -4,6 +4,35 @@ cdef enum:
     RUN = 16 * LANES  # points in a strip
 
 
+cdef struct Strip:  # the `n` pixels from (z, y, x) on, in a walk over some rows of a grid
+    Py_ssize_t z, y, x, n
+    Py_ssize_t height, width, rows_left
+
+
+cdef inline Strip _strips(
+    const Py_ssize_t *shape, Py_ssize_t part, Py_ssize_t parts
+) noexcept nogil:
+    """A walk over one part of a grid's rows. Call `_advance` before each strip."""
+    cdef Py_ssize_t n_rows = shape[0] * shape[1] if shape[2] > 0 else 0
+    cdef Py_ssize_t first = n_rows * part // parts
+    cdef Strip strip
+    strip.height, strip.width = max(shape[1], 1), shape[2]
+    strip.z, strip.y, strip.x, strip.n = first // strip.height, first % strip.height, 0, 0
+    strip.rows_left = n_rows * (part + 1) // parts - first
+    return strip
+
+
+cdef inline bint _advance(Strip *strip) noexcept nogil:
+    """Go on to the next strip, and say whether there is one."""
+    strip.x += strip.n
+    if strip.x >= strip.width:
+        strip.x, strip.y, strip.rows_left = 0, strip.y + 1, strip.rows_left - 1
+        if strip.y == strip.height:
+            strip.z, strip.y = strip.z + 1, 0
+    strip.n = min(<Py_ssize_t>RUN, strip.width - strip.x)
+    return strip.rows_left > 0
+
+
 @cython.final
 cdef class Places:
     """The map of a homogeneous matrix, or a smooth map that is known on a lattice.
@@ -83,18 +112,16 @@ cdef class Places:
         """[axis][z][y][x]: the place of every pixel of a grid."""
         self.require(3 - out.shape[0], &out.shape[1])
         cdef float points[3 * RUN]
-        cdef Py_ssize_t row, z, y, strip, n, axis
+        cdef Strip s = _strips(&out.shape[1], 0, 1)
+        cdef Py_ssize_t axis
         with nogil:
-            for row in range(out.shape[1] * out.shape[2]):
-                z, y = row // out.shape[2], row % out.shape[2]
-                for strip in range((out.shape[3] + RUN - 1) // RUN):
-                    n = min(<Py_ssize_t>RUN, out.shape[3] - strip * RUN)
-                    self.strip(z, y, strip * RUN, n, points)
-                    for axis in range(out.shape[0]):
-                        memcpy(
-                            &out[axis, z, y, strip * RUN], points + (self.first + axis) * RUN,
-                            n * sizeof(float),
-                        )
+            while _advance(&s):
+                self.strip(s.z, s.y, s.x, s.n, points)
+                for axis in range(out.shape[0]):
+                    memcpy(
+                        &out[axis, s.z, s.y, s.x], points + (self.first + axis) * RUN,
+                        s.n * sizeof(float),
+                    )
 
 
 cdef void _project_strip(

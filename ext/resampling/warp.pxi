@@ -287,15 +287,11 @@ def warp(
     _describe_warp(&grid, &source[0, 0, 0], source.shape, places, cubic, out.shape)
     _require_part(part, parts)
     cdef float points[3 * RUN]
-    cdef Py_ssize_t n_rows = out.shape[0] * out.shape[1], row, z, y, strip, x, n
+    cdef Strip s = _strips(out.shape, part, parts)
     with nogil:
-        for row in range(n_rows * part // parts, n_rows * (part + 1) // parts):
-            z, y = row // out.shape[1], row % out.shape[1]
-            for strip in range((out.shape[2] + RUN - 1) // RUN):
-                x = strip * RUN
-                n = min(<Py_ssize_t>RUN, out.shape[2] - x)
-                places.strip(z, y, x, n, points)
-                _resample(&grid, grid.data, points, n, cubic, margin, &out[z, y, x])
+        while _advance(&s):
+            places.strip(s.z, s.y, s.x, s.n, points)
+            _resample(&grid, grid.data, points, s.n, cubic, margin, &out[s.z, s.y, s.x])
 
 
 def warp_rounded(
@@ -318,16 +314,12 @@ def warp_rounded(
     _require_part(part, parts)
     cdef float points[3 * RUN]
     cdef float values[RUN]
-    cdef Py_ssize_t n_rows = out.shape[0] * out.shape[1], row, z, y, strip, x, n
+    cdef Strip s = _strips(out.shape, part, parts)
     with nogil:
-        for row in range(n_rows * part // parts, n_rows * (part + 1) // parts):
-            z, y = row // out.shape[1], row % out.shape[1]
-            for strip in range((out.shape[2] + RUN - 1) // RUN):
-                x = strip * RUN
-                n = min(<Py_ssize_t>RUN, out.shape[2] - x)
-                places.strip(z, y, x, n, points)
-                _resample(&grid, &source[0, 0, 0], points, n, cubic, margin, &values[0])
-                _round(values, n, 0, low, high, &out[z, y, x], &known[z, y, x])
+        while _advance(&s):
+            places.strip(s.z, s.y, s.x, s.n, points)
+            _resample(&grid, &source[0, 0, 0], points, s.n, cubic, margin, &values[0])
+            _round(values, s.n, 0, low, high, &out[s.z, s.y, s.x], &known[s.z, s.y, s.x])
 
 
 def round_into(

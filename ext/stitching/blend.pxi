@@ -19,27 +19,25 @@ def add_feathered(
     cdef const float *source
     cdef float *total
     cdef float at
-    cdef Py_ssize_t row, z, y, strip, x, n, axis, c, i
+    cdef Strip s = _strips(&values.shape[1], 0, 1)
+    cdef Py_ssize_t axis, c, i
     with nogil:
-        for row in range(values.shape[1] * values.shape[2]):
-            z, y = row // values.shape[2], row % values.shape[2]
-            for strip in range((width + RUN - 1) // RUN):
-                x, n = strip * RUN, min(<Py_ssize_t>RUN, width - strip * RUN)
-                places.strip(z, y, x, n, points)
-                for i in range(n):
-                    weights[i] = 1
-                for axis in range(first, 3):
-                    for i in range(n):
-                        at = points[axis * RUN + i] + <float>0.5
-                        weights[i] *= _max(_min(at, lengths[axis] - at), 0.5)
-                for c in range(count):
-                    source = &values[c, z, y, x]
-                    for i in range(n):
-                        weights[i] = weights[i] if _finite(source[i]) else <float>0
-                for c in range(count):
-                    source, total = &values[c, z, y, x], &sums[c, z, y, x]
-                    for i in range(n):
-                        total[i] += weights[i] * (source[i] if weights[i] > 0 else <float>0)
-                total = &sums[count, z, y, x]
-                for i in range(n):
-                    total[i] += weights[i]
+        while _advance(&s):
+            places.strip(s.z, s.y, s.x, s.n, points)
+            for i in range(s.n):
+                weights[i] = 1
+            for axis in range(first, 3):
+                for i in range(s.n):
+                    at = points[axis * RUN + i] + <float>0.5
+                    weights[i] *= _max(_min(at, lengths[axis] - at), 0.5)
+            for c in range(count):
+                source = &values[c, s.z, s.y, s.x]
+                for i in range(s.n):
+                    weights[i] = weights[i] if _finite(source[i]) else <float>0
+            for c in range(count):
+                source, total = &values[c, s.z, s.y, s.x], &sums[c, s.z, s.y, s.x]
+                for i in range(s.n):
+                    total[i] += weights[i] * (source[i] if weights[i] > 0 else <float>0)
+            total = &sums[count, s.z, s.y, s.x]
+            for i in range(s.n):
+                total[i] += weights[i]

@@ -9,11 +9,9 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 from jrf import hookspecs, registry
-from jrf.core.image import Image
 from jrf.core.memory import Budget, Memory
 from jrf.core.threads import Progress, Workers
-from jrf.errors import InputError, warn_of_alignment, without_warnings
-from jrf.geometry import PointMap
+from jrf.errors import InputError, warn_of_alignment
 from jrf.hookspecs import Placement
 from jrf.io import inputs
 from jrf.io.inputs import ImageLike
@@ -21,11 +19,12 @@ from jrf.io.names import Format
 from jrf.output.folder import save_mosaic
 from jrf.stitching import layout
 from jrf.stitching.layout import Positions, as_stage, as_tiles
-from jrf.stitching.peaks import FAIR, peaks
+from jrf.stitching.peaks import peaks
 from jrf.stitching.poses import Poses
 from jrf.stitching.record import MosaicRecord
 from jrf.stitching.rotation import rotated
 from jrf.stitching.selection import SELECTIONS, Candidate, rank
+from jrf.stitching.settings import STITCHING
 from jrf.stitching.shading import Correction
 from jrf.stitching.solver import solve
 from jrf.stitching.verdicts import judge_seams
@@ -120,7 +119,7 @@ def mosaic(
     budget = Budget.of(max_memory)
     automatic = placement == "auto" and selection == "default"
     placements = _placements(placement, selection)
-    measuring = list(placements) != ["nominal"]
+    measuring = any(getattr(each, "measures", True) for each in placements.values())
     with Workers(threads, progress) as workers:
         workers.report("Reading", 0.0)
         images = as_tiles(tiles, workers, budget)
@@ -128,7 +127,7 @@ def mosaic(
         if channel is not None:
             channel = inputs.index_into(channel, images[0].n_channels, "channel")
         scan = Scan.unplaced(images, channel)
-        ndim = scan.stage.shape[1]
+        ndim = scan.ndim
         if positions is None and all(x is None for x in (grid, order, pattern, overlap)):
             positions = layout.in_headers(images)
         if positions is None:
@@ -146,8 +145,10 @@ def mosaic(
         if measuring and corner is None and (positions is not None or overlap is not None):
             scan = layout.oriented(scan, workers)
         workers.report("Placing", 0.2)
-        measured = peaks(scan, workers) if len(scan.pairs) else []
-        if measuring and not any(match.odds >= FAIR for each in measured for match in each):
+        scan = scan.with_ties(peaks(scan, workers) if len(scan.pairs) else [])
+        if measuring and not any(
+            match.odds >= STITCHING[scan.ndim].fair for each in scan.ties for match in each
+        ):
             raise InputError(
                 f"{layout.NO_OVERLAP} Check the layout, or take the placement 'nominal'."
             )
@@ -155,7 +156,7 @@ def mosaic(
         def place(name: str, component: Placement) -> Candidate:
             matches = component.match(scan, workers)
             found = solve(scan, matches)
-            return Candidate(name, matches, found, judge_seams(scan, measured, found))
+            return Candidate(name, matches, found, judge_seams(scan, scan.ties, found))
 
         candidates = [place(*each) for each in placements.items()]
         if automatic and any(seam.status == "bad" for seam in candidates[0].seams):
@@ -168,7 +169,7 @@ def mosaic(
         best = candidates[standing[0]]
         poses, seams = Poses.unrotated(best.positions), best.seams
         if rotation:
-            poses, matches = rotated(scan, best.positions, _rigid, workers)
+            poses, matches = rotated(scan, best.positions, workers)
             seams = judge_seams(scan, matches, poses.positions)
             best = Candidate(f"{best.name} with rotation", matches, poses.positions, seams)
             ranks.append(rank(scan, [best], "default", workers)[0])
@@ -184,13 +185,6 @@ def mosaic(
     if bad:
         warn_of_alignment(f"{bad} of {len(seams)} seams are bad.")
     return result
-
-
-def _rigid(pair: list[Image]) -> tuple[PointMap, float]:
-    from jrf.api.register import register  # which most mosaics need not wait for
-
-    result = without_warnings(register, pair, transform="rigid", threads=1)
-    return result.transforms[1], result.verdicts[1].error
 
 
 def _placements(

@@ -1,13 +1,8 @@
 """`jrf.register`: its options, checked and handed to the registration."""
 
 from collections.abc import Iterable
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
-import numpy as np
-
-from jrf import hookspecs, registry
 from jrf.api.result import Result
 from jrf.core.memory import Budget, Memory
 from jrf.core.method import Frame, Method
@@ -16,13 +11,8 @@ from jrf.errors import warn_of_alignment
 from jrf.hookspecs import Family, FusionRule, TransformModel
 from jrf.io import inputs
 from jrf.io.inputs import ImageLike
-from jrf.registration.data.models import Models, model_of
-from jrf.registration.data.prepare import build_pyramids
-from jrf.registration.matching.initial import as_poses
-from jrf.registration.quality.verdict import judge
-from jrf.registration.record import Model, Settings
-from jrf.registration.series import place_roughly, register_group
-from jrf.registration.settings import plan
+from jrf.registration.record import Settings
+from jrf.registration.run import register_group
 
 
 def register(
@@ -91,36 +81,17 @@ def register(
     """
     chosen = Method.named(method)
     settings = Settings(transform, chosen, mixture or chosen.mixture, fusion, channel, seed, frame)
-    family = registry.get(hookspecs.jrf_mixture_families, settings.mixture)
-    registry.get(hookspecs.jrf_fusion_rules, fusion or "default")
+    settings.check()
     with Workers(threads, progress) as workers:
         workers.report("Reading", 0.0)
         group = inputs.as_group(images, workers, most=Budget.of(max_memory).pixels)
         reference = inputs.index_into(reference, len(group), "reference")
         inputs.require_one_space(group)
-        models = Models.choose(transform, group)
-        poses = as_poses(group, initial, model_of(models.fitted))
-        context = plan(chosen, family, group[0].ndim, np.random.default_rng(seed), workers)
-        masked, rough = (
-            inputs.with_masks(group, masks),
-            partial(place_roughly, poses, models, context),
-        )
-        pyramids = build_pyramids(masked, chosen, channel, workers, rough)
-        found = register_group(pyramids, poses, models, context)
-        verdicts = judge(found, reference)
+        masked = inputs.with_masks(group, masks)
+        record = register_group(masked, settings, reference, initial, workers)
     workers.report("Registered", 1.0)
-    for index, verdict in enumerate(verdicts):
+    for index, verdict in enumerate(record.verdicts):
         if verdict.status != "ok":
             name = inputs.label(index, group[index])
             warn_of_alignment(f"{name}: {verdict.status}. {verdict.reason}")
-    return Result(
-        grids=tuple(image.grid for image in group),
-        from_frame=found.group.transforms,
-        reference=reference,
-        verdicts=tuple(verdicts),
-        fitted=Model.of(found.terms, found.members),
-        settings=replace(settings, transform=found.model),
-        images=tuple(group),
-        threads=threads,
-        max_memory=max_memory,
-    )
+    return Result.of(record, images=tuple(group), threads=threads, max_memory=max_memory)

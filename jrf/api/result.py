@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 from jrf import hookspecs, registry
 from jrf.core.image import Image
@@ -28,6 +29,11 @@ from jrf.resampling.resample import Interpolation
 
 class Result(Record):
     """A registered group, and what can be made of it."""
+
+    @classmethod
+    def of(cls, record: Record, **changes: Any) -> Self:
+        """The result that has a record's fields."""
+        return cls(**{each.name: getattr(record, each.name) for each in fields(record)} | changes)
 
     def __repr__(self) -> str:
         return f"<jrf.Result: {', '.join(verdict.status for verdict in self.verdicts)}>"
@@ -133,4 +139,4 @@ def load(path: str | os.PathLike[str]) -> Result:
 
     That file alone is enough for `map_points` and `apply`. Loading runs none of its content.
     """
-    return read_record(Path(path), Result)
+    return Result.of(read_record(Path(path)))

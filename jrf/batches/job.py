@@ -2,7 +2,6 @@
 
 import json
 import math
-import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,7 +18,6 @@ from jrf.output import folder
 Status = Literal["error", "failed", "doubtful", "ok"]  # the worst first
 
 RECORD = "batch.json"
-DRAFT = ".jrf-draft-"
 
 
 @dataclass(frozen=True)
@@ -89,26 +87,20 @@ class Job:
         """Only a failure to write is raised, since the other groups would meet it too."""
         if outcome := self.finished():  # by a worker that was lost before it could say so
             return outcome
-        with tempfile.TemporaryDirectory(prefix=DRAFT, dir=self.folder.parent) as scratch:
-            draft = Path(scratch, "new")
-            try:
+        try:
+            with atomic.staged([self.folder], folders=True) as (draft,):
                 result = self.registered()
                 made_from = self.made_from()
                 result.save(draft, **vars(self.contents))
-            except OSError:
-                raise
-            except Exception as error:
-                reason = str(error) if isinstance(error, InputError) else repr(error)
-                return Outcome.of_error(self.group, reason)
-            outcome = _worst(self.group, result)
-            record = {
-                "outcome": {**asdict(outcome), "error": repr(outcome.error)},
-                "made_from": made_from,
-            }
-            atomic.write_text(json.dumps(record, indent=1), draft / RECORD)
-            if self.folder.exists():
-                self.folder.rename(Path(scratch, "old"))
-            draft.rename(self.folder)
+                outcome = _worst(self.group, result)
+                stored = {**asdict(outcome), "error": repr(outcome.error)}
+                record = json.dumps({"outcome": stored, "made_from": made_from}, indent=1)
+                atomic.write_text(record, draft / RECORD)
+        except OSError:
+            raise
+        except Exception as error:
+            reason = str(error) if isinstance(error, InputError) else repr(error)
+            return Outcome.of_error(self.group, reason)
         return outcome
 
 

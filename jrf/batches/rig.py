@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jrf import geometry
+from jrf import geometry, hookspecs, registry
 from jrf.api.result import Result
 from jrf.core.arrays import Floats
 from jrf.core.image import Grid
@@ -18,14 +18,14 @@ from jrf.errors import InputError
 from jrf.geometry import MatrixMap
 from jrf.io import inputs
 from jrf.io.inputs import ImageLike
-from jrf.registration.align import Alignment
 from jrf.registration.data.group import Group
 from jrf.registration.data.models import model_of
 from jrf.registration.data.prepare import build_pyramids
 from jrf.registration.data.pyramid import Pyramid
 from jrf.registration.matching.measure import GroupEvidence
-from jrf.registration.quality.verdict import LARGEST_OK_ERROR, Verdict, judge
+from jrf.registration.quality.verdict import LARGEST_OK_ERROR, Alignment, Verdict, judge
 from jrf.registration.record import Model
+from jrf.registration.settings import Context
 
 OUTLIER = 3  # times the usual distance from the most central capture
 UNSTEADY = "The rig's captures do not agree on it to a pixel. Register each group on its own."
@@ -49,7 +49,7 @@ def combine(results: Sequence[Result]) -> Result:
         grids=tuple(Grid(shape, identity) for shape in shapes),
         from_frame=tuple(model.start(matrix, shapes[first.reference]) for matrix in matrices),
         verdicts=verdicts,
-        fitted=Model((), None, ()),
+        fitted=Model(()),
         settings=replace(
             first.settings,
             transform="homography" if not all(map(geometry.is_affine, matrices)) else "affine",
@@ -75,7 +75,9 @@ def follow(
         def placed(pyramids: Sequence[Pyramid]) -> Group:
             return Group(tuple(pyramids), moves, frame, model)
 
-        own = placed(build_pyramids(group, Method(), rig.settings.channel, workers, placed))
+        family = registry.get(hookspecs.jrf_mixture_families, "student-t")
+        context = Context.of(Method(), family, len(frame), 0, workers)
+        own = placed(build_pyramids(group, rig.settings.channel, context, placed))
     everyone, connections = [list(range(len(group)))], GroupEvidence(own).connections()
     found = Alignment(
         own, model, everyone, connections, np.zeros(len(group)), np.zeros(len(group)), (), ()

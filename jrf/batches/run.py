@@ -13,12 +13,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jrf import hookspecs, registry
 from jrf.api.result import Result
 from jrf.batches import cluster
 from jrf.batches import rig as rigs
 from jrf.batches.groups import Groups, as_groups
-from jrf.batches.job import DRAFT, Job, Outcome
+from jrf.batches.job import Job, Outcome
 from jrf.batches.summary import sum_up
 from jrf.core.memory import Budget, Memory
 from jrf.core.method import Frame, Method
@@ -129,8 +128,7 @@ def _outcomes(
 
 def _check(settings: Settings, rig: int) -> None:
     """What is wrong for every group is said once, before any starts."""
-    registry.get(hookspecs.jrf_mixture_families, settings.mixture or settings.method.mixture)
-    registry.get(hookspecs.jrf_fusion_rules, settings.fusion or "default")
+    replace(settings, mixture=settings.mixture or settings.method.mixture).check()
     model = model_of("affine" if settings.transform == "auto" else settings.transform)
     if not isinstance(rig, Integral) or rig < 0:
         raise InputError(f"rig is {rig!r}. Give the number of groups to estimate it from.")
@@ -152,7 +150,7 @@ def _prepare(home: Path, jobs: Sequence[Job], *, overwrite: bool) -> None:
 
 def _sweep(home: Path) -> None:
     """Remove what killed workers have left."""
-    for draft in (home / "groups").glob(f"{DRAFT}*"):
+    for draft in (home / "groups").glob(f"{atomic.DRAFT}*"):
         shutil.rmtree(draft, ignore_errors=True)
 
 

@@ -10,7 +10,7 @@ from jrf.batches.groups import folder_for
 from jrf.batches.job import Outcome
 from jrf.core.figures import in_pixels
 from jrf.io import atomic, tables
-from jrf.output.folder import write_all
+from jrf.output.folder import REPORT
 from jrf.report.pages import templates
 
 
@@ -25,8 +25,8 @@ def sum_up(outcomes: Sequence[Outcome], home: Path, *, linked: bool) -> None:
         for x in outcomes
     ]
     table = tables.written([["group", "status", "error", "image", "reason"], *rows], ",")
-    writers: atomic.Writers = {"summary.csv": partial(atomic.write_text, table)}
-    write_all(home, writers, (), 1, lambda _: _page(outcomes, linked=linked), None)
+    texts = {"summary.csv": table, REPORT: _page(outcomes, linked=linked)}
+    atomic.write_files(home, {name: partial(atomic.write_text, x) for name, x in texts.items()})
 
 
 def _page(outcomes: Sequence[Outcome], *, linked: bool) -> str:

@@ -1,7 +1,7 @@
 """``jrf batch``."""
 
 from collections import Counter
-from typing import Annotated, Any, cast
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -15,6 +15,7 @@ MOST_SHOWN = 10
 
 
 def batch(
+    context: typer.Context,
     groups: Annotated[
         str, Argument(help="A CSV file with the columns group and file, or a pattern with {group}.")
     ],
@@ -53,29 +54,7 @@ def batch(
     """
     with terminal.working(quiet=quiet) as progress:
         progress("Starting", 0)
-        outcomes = jrf.batch(
-            groups,
-            output,
-            transform=transform,
-            reference=reference,
-            method=method,
-            mixture=mixture,
-            fusion=fusion,
-            channel=channel,
-            frame=cast(Any, frame),
-            seed=seed,
-            fuse=not no_fuse,
-            stack=stack,
-            export=export,
-            report=not no_report,
-            format=cast(Any, format),
-            rig=rig,
-            workers=workers,
-            scheduler=scheduler,
-            max_memory=max_memory,
-            overwrite=overwrite,
-            progress=progress,
-        )
+        outcomes = jrf.batch(groups, output, **o.forwarded(context, jrf.batch, progress=progress))
     poor = [each for each in outcomes if each.status != "ok"]
     if as_json:
         rows = [{**vars(x), "error": for_json(x.error)} for x in outcomes]

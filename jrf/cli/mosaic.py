@@ -9,18 +9,19 @@ import typer
 from typer import Argument, Option
 
 import jrf
+from jrf.cli import options as o
 from jrf.cli import terminal
-from jrf.cli.options import Format, Json, MaxMemory, OutputFolder, Overwrite, Quiet, Threads
 from jrf.core.figures import for_json
 from jrf.errors import InputError
 
 
 def mosaic(
+    context: typer.Context,
     files: Annotated[
         list[Path],
         Argument(help="Tiles; or their folder, a file that lists them, or one OME-TIFF with all."),
     ],
-    output: OutputFolder,
+    output: o.OutputFolder,
     positions: Annotated[
         Path | None, Option(help="A CSV file with x and y, or a TileConfiguration.txt.")
     ] = None,
@@ -46,12 +47,12 @@ def mosaic(
     flat: Annotated[Path | None, Option(help="An image of the flat field.")] = None,
     no_flat: Annotated[bool, Option("--no-flat", help="Estimate no flat field.")] = False,
     no_gains: Annotated[bool, Option("--no-gains", help="Estimate no gains.")] = False,
-    format: Format = None,
-    threads: Threads = None,
-    max_memory: MaxMemory = None,
-    overwrite: Overwrite = False,
-    quiet: Quiet = False,
-    as_json: Json = False,
+    format: o.Format = None,
+    threads: o.Threads = None,
+    max_memory: o.MaxMemory = None,
+    overwrite: o.Overwrite = False,
+    quiet: o.Quiet = False,
+    as_json: o.Json = False,
 ) -> None:
     """Stitch the tiles of a scan, and write the mosaic, its positions and a report.
 
@@ -81,25 +82,16 @@ def mosaic(
             )
         else:
             files = _in_order(files)
-        result = jrf.mosaic(
-            read_series(files[0]) if len(files) == 1 else files,
+        options = o.forwarded(
+            context,
+            jrf.mosaic,
             positions=positions,
-            pixel_size=pixel_size,
             grid=(int(counts[1]), int(counts[2])) if counts else None,
-            order=order,
-            pattern=pattern,
-            overlap=overlap,
-            corner=corner,
-            channel=channel,
             placement=placement if placement and placement != ["auto"] else "auto",
-            selection=selection,
-            rotation=rotation,
-            gains=not no_gains,
             flat=flat or not no_flat,
-            threads=threads,
-            max_memory=max_memory,
             progress=lambda stage, done: progress(stage, 0.4 * done),
         )
+        result = jrf.mosaic(read_series(files[0]) if len(files) == 1 else files, **options)
         progress("Blending", 0.4)
         inputs = [*files, *(each for each in (positions, flat) if each)]
         result.save(output, overwrite=overwrite, format=cast(Any, format), protected=inputs)

@@ -1,10 +1,11 @@
 """Options that several commands have."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from jrf.errors import InputError
 
@@ -56,3 +57,10 @@ def check_new(file: Path, *, overwrite: bool, image: bool = True) -> None:
         raise InputError(f"The name {file} must end in one of {', '.join(SUFFIXES)}.")
     if file.exists() and not overwrite:
         raise InputError(f"{file} exists. Choose another name, or pass --overwrite.")
+
+
+def forwarded(context: Context, function: Callable[..., object], **changes: Any) -> dict[str, Any]:
+    """The options of a command that a function has as keywords. ``--no-x`` is its ``x=False``."""
+    given = context.params | {k[3:]: not v for k, v in context.params.items() if k[:3] == "no_"}
+    keywords = inspect.getfullargspec(function).kwonlyargs
+    return {name: given[name] for name in keywords if name in given} | changes

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, cast
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import jrf
 from jrf.cli import options as o
@@ -11,6 +11,7 @@ from jrf.cli import terminal
 
 
 def register(
+    context: Context,
     files: Annotated[
         list[Path], Argument(help="Images or DICOM folders; or one file with bands or frames.")
     ],
@@ -77,23 +78,16 @@ def register(
             images = [image.changed(nodata=nodata, path=image.path) for image in images]
         if header_only and transform == "auto" and images[0].ndim == 2:
             transform = "affine"  # the most that a header holds
-        result = jrf.register(
-            images,
+        names = [image.name for image in images] if single else files
+        options = o.forwarded(
+            context,
+            jrf.register,
             transform=transform,
-            reference=o.place(
-                reference, [image.name for image in images] if single else files, "--reference"
-            ),
-            method=method,
-            mixture=mixture,
-            fusion=fusion,
+            reference=o.place(reference, names, "--reference"),
             masks=mask and mask * (len(images) if len(mask) == 1 else 1),
-            channel=channel,
-            frame=cast(Any, frame),
-            seed=seed,
-            threads=threads,
-            max_memory=max_memory,
             progress=lambda stage, done: progress(stage, 0.4 * done),
         )
+        result = jrf.register(images, **options)
         for stage, name, done, skip in (
             ("Resampling", "aligned", 0.4, header_only),
             ("Fusing", "fused", 0.5, no_fuse),

@@ -13,10 +13,10 @@ from jrf.core import lazy
 from jrf.core.arrays import Array, Box, Flags, Floats, Pixels, Shape
 from jrf.core.lazy import LazyArray
 from jrf.core.limits import check_shape, checked_affine
+from jrf.core.settings import CHUNKING
 from jrf.errors import InputError
 
 SHORTEST_AXIS = 8  # anything shorter may be channels
-FEWEST_AT_ONCE = 2**18
 ALL_MISSING = "All of its pixels are missing. Check its values, its mask and its alpha."
 LUMINANCE = (0.299, 0.587, 0.114)
 
@@ -206,7 +206,7 @@ class Image:
 
     def chunks(self) -> Iterator[Box]:
         """Boxes that cover it, and that it is efficient to read one at a time."""
-        most = FEWEST_AT_ONCE / self.n_channels
+        most = CHUNKING.least_read / self.n_channels
         return lazy.boxes(self.shape, lazy.grown(self.chunk_shape, self.shape, most))
 
     def loaded(self) -> "Image":

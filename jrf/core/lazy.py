@@ -10,10 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jrf.core.arrays import Array, Box, Shape
+from jrf.core.settings import CHUNKING
 from jrf.errors import InputError
-
-LARGEST_CHUNK = 1 << 23  # pixels; a larger one gains nothing
-TILE = 512  # the side of the tiles in a file that is written
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +92,7 @@ class LazyArray:
     def whole(self) -> Array:
         """All of it, read by chunk so that little more than its own memory is needed."""
         out, hidden = np.empty(self.shape, self.dtype), None
-        for box in boxes(self.shape, grown(self.chunks, self.shape, LARGEST_CHUNK // 4)):
+        for box in boxes(self.shape, grown(self.chunks, self.shape, CHUNKING.largest_chunk // 4)):
             out[box] = part = self.read(box)
             if np.ma.is_masked(part):
                 hidden = np.zeros(self.shape, bool) if hidden is None else hidden

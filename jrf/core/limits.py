@@ -11,6 +11,7 @@ from jrf.errors import InputError
 LONGEST_AXIS = 2**24  # the kernels' coordinates are float32
 MOST_PIXELS = 2**30  # and their offsets int32
 MOST_LAZY_PIXELS = 2**40
+SHORTEST_REGISTERED = {2: 16, 3: 8}  # pixels along an axis, by dimension
 LARGEST_VALUE = 1e25
 LARGEST_SPACING, FARTHEST = 1e20, 1e11  # of an affine; the second is in pixels
 

@@ -1,17 +1,18 @@
 """The memory that a job may use."""
 
+import math
 import os
 import re
 from dataclasses import dataclass
 from typing import Self
 
 from jrf.core.arrays import Shape
-from jrf.core.lazy import LARGEST_CHUNK, TILE, grown
+from jrf.core.lazy import grown
+from jrf.core.limits import MOST_PIXELS
+from jrf.core.settings import CHUNKING
 from jrf.errors import InputError
 
 Memory = int | str | None
-BYTES_PER_PIXEL = 20  # that a job in memory needs, for each value of its inputs
-CHUNK_SHARE = 0.4  # of the limit; the rest is for overviews, caches and outputs
 LEAST_MEMORY = 1 << 22
 
 
@@ -37,13 +38,26 @@ class Budget:
             raise InputError(f"max_memory is {memory!r}. Give 4MiB or more, as in 500MB or 2GiB.")
         return cls(int(limit))
 
+    def count(self, bytes_each: float) -> int:
+        """How many things of this size fit."""
+        return int(self.limit / bytes_each)
+
     @property
     def pixels(self) -> int:
         """How many values of input a job in memory may have."""
-        return self.limit // BYTES_PER_PIXEL
+        return self.count(CHUNKING.value_bytes)
 
-    def chunk(self, shape: Shape, cost: float, unit: Shape, margin: int = 0) -> Shape:
-        """Whole `unit`s, which with a margin fit if each pixel costs as much as `cost` of input."""
-        sides = grown(unit, shape, min(CHUNK_SHARE * self.pixels / cost, LARGEST_CHUNK), margin)
+    def holds(self, shape: Shape, values_each: float) -> bool:
+        """Whether an image can be made whole, if each pixel needs this many values of input."""
+        size = math.prod(shape)
+        return size <= MOST_PIXELS and size * values_each <= self.pixels
+
+    def plan(self, shape: Shape, values_each: float, unit: Shape, margin: int = 0) -> Shape:
+        """The chunk in which to make an image, if each pixel needs this many values of input.
+
+        It is a multiple of `unit`, and fits with a margin around it.
+        """
+        most = min(CHUNKING.chunk_share * self.pixels / values_each, CHUNKING.largest_chunk)
+        sides, tile = grown(unit, shape, most, margin), CHUNKING.tile
         pairs = zip(sides, shape, strict=True)
-        return tuple(side // TILE * TILE if 2 * TILE < side < n else side for side, n in pairs)
+        return tuple(side // tile * tile if 2 * tile < side < n else side for side, n in pairs)

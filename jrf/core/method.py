@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from jrf.errors import InputError
 
 Frame = Literal["reference", "common", "union"]
 
-COSTS = ("local", "formation", "joint")
+COSTS = {"local": ("covariance", "intensity"), "joint": ("intensity",)}  # lists of terms
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Method:
         "local": local covariance, plus `joint_weight` times the joint intensities of I.
         "formation": the papers' joint intensities of [I; F], plus their formation model.
         "joint": the joint intensities of I alone.
+        Or one cost term: the name of a plugin's, or a `jrf.CostTerm`.
     mixture
         The name of the mixture family.
     n_components
@@ -48,7 +49,7 @@ class Method:
     'student-t'
     """
 
-    cost: str = "local"
+    cost: Any = "local"
     mixture: str = "student-t"
     n_components: int = 6
     noise_components: int = 2
@@ -59,8 +60,6 @@ class Method:
     own_start: bool = False
 
     def __post_init__(self) -> None:
-        if self.cost not in COSTS:
-            raise InputError(f"cost is {self.cost!r}. Choose from {', '.join(COSTS)}.")
         for name, most in (("n_components", 64), ("noise_components", 16)):
             count = getattr(self, name)
             if not isinstance(count, Integral) or not 1 <= int(count) <= most:
@@ -70,6 +69,11 @@ class Method:
             raise InputError(f"joint_weight is {self.joint_weight!r}. Give 0 or more.")
         if self.window not in (None, 3, 5, 7, 9, 11, 13):
             raise InputError(f"window is {self.window!r}. Give an odd number from 3 to 13.")
+
+    @property
+    def terms(self) -> tuple[Any, ...]:
+        """The terms that `cost` stands for, as names or objects."""
+        return COSTS.get(self.cost, (self.cost,)) if isinstance(self.cost, str) else (self.cost,)
 
     @classmethod
     def named(cls, name: "str | Method", **changes: object) -> "Method":

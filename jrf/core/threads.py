@@ -9,16 +9,13 @@ from functools import partial
 from numbers import Integral
 from typing import Any, Self, TypeVar
 
+from jrf.core.settings import CHUNKING
 from jrf.errors import InputError
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 Progress = Callable[[str, float], None]
-
-PULSE = 0.05  # seconds
-PIXELS_PER_PART = 1 << 17  # a smaller share takes less time than waking a thread
-PARTS_PER_THREAD = 4
 
 
 class Workers:
@@ -59,7 +56,7 @@ class Workers:
     def report(self, stage: str, done: float) -> None:
         """Say what is being done, and what share of the run is behind."""
         if self._progress and threading.get_ident() == self._owner:
-            self._state, self._due = (stage, done), time.monotonic() + PULSE
+            self._state, self._due = (stage, done), time.monotonic() + CHUNKING.pulse
             self._progress(stage, done)
 
     def map(self, function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
@@ -92,7 +89,7 @@ class Workers:
 
     def share(self, kernel: Callable[..., object], *arguments: object, size: int) -> None:
         """Run ``kernel(*arguments, part, parts)`` for every part of a job of `size` pixels."""
-        parts = min(self.count * PARTS_PER_THREAD, size // PIXELS_PER_PART)
+        parts = min(self.count * CHUNKING.parts_per_thread, size // CHUNKING.least_part)
         if parts < 2 or not (self._pool or self._progress):
             kernel(*arguments, 0, 1)
         else:

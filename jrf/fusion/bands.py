@@ -9,9 +9,8 @@ import numpy as np
 from jrf import filters, kernels
 from jrf.core.arrays import Pixels, Shape
 from jrf.core.threads import Workers
+from jrf.fusion.settings import FUSION
 
-CONFLICT, PRIORITY = (0.12, 0.17), (2, 150)  # from one to the other, as `ranks_of` explains
-RANK_PIXELS = 1 << 16
 UNBOUNDED = (-math.inf, math.inf)
 
 
@@ -89,7 +88,8 @@ def ranks_of(sources: Pixels, workers: Workers) -> Pixels:
     leads wherever it has any structure. Otherwise it leads only where it is nearly the
     strongest, since most reversals would be by chance, and blur the edges.
     """
-    while sources[0].size > RANK_PIXELS:
+    settings = FUSION[sources.ndim - 1]
+    while sources[0].size > settings.rank_pixels:
         sources = reduced(sources, workers)
     taps = [filters.BINOMIAL] * (sources.ndim - 1)
     details = [source - filters.correlate(source, taps) for source in sources]
@@ -104,7 +104,7 @@ def ranks_of(sources: Pixels, workers: Workers) -> Pixels:
 
     pairs = [(earlier, d) for d in range(1, len(sources)) for earlier in {0, d - 1}]
     shared, opposed = np.max([shares(*pair) for pair in pairs] or [[0.0, 0.0]], 0)
-    step = np.interp(shared * opposed, CONFLICT, np.log(PRIORITY))
+    step = np.interp(shared * opposed, settings.conflict, np.log(settings.priority))
     ranks: Pixels = np.exp(-(step * np.arange(len(sources))).clip(max=60)).astype(np.float32)
     return ranks
 

@@ -13,11 +13,11 @@ from jrf import filters
 from jrf.core.arrays import Indices, Pixels, Shape
 from jrf.core.method import Method
 from jrf.core.threads import Workers
-from jrf.formation import Fields, Formation, Patches, Summary, log_likelihood, newton_step
+from jrf.formation import Fields, Formation, Patches, Summary, log_likelihood
 from jrf.fusion import bands
+from jrf.fusion.settings import FUSION
 from jrf.mixture import LANES, Samples
 
-SAMPLES_PER_BATCH = 12_000
 WHITE = np.float32(255)
 
 
@@ -77,7 +77,7 @@ class Sage:
         return replace(finest[0], fused=fused)
 
     def _fit(self, sources: Pixels, start: Pixels, workers: Workers) -> Estimate:
-        layout = _Layout(start.shape, self.window or (5 if start.ndim == 2 else 3))
+        layout = _Layout(start.shape, self.window or FUSION[start.ndim].window)
         images, fused = layout.pad(sources), layout.pad(start[None])[0]
         tilings = [list(layout.batches(shift)) for shift in layout.shifts(self.sliding)]
         fitted: dict[tuple[int, int], tuple[Pixels, Pixels]] = {}
@@ -112,7 +112,7 @@ class Sage:
                 workers.map(partial(visit, model, total, index), range(len(tiling)))
                 for index, tiling in enumerate(tilings)
             ]
-            fused -= newton_step(total, len(tilings))
+            fused -= model.newton_step(total, len(tilings))
             summaries = [summary for summary in visits[0] if summary]
             history.append(log_likelihood(summaries))
             model = model.maximise(summaries)
@@ -164,7 +164,7 @@ class _Layout:
         # The repeats come first, so that a scatter ends on the window that counts.
         counted = np.pad(np.ones(len(corners), np.float32), (spare, 0)).reshape(-1, LANES)
         corners = np.pad(corners, (spare, 0), "edge").reshape(-1, LANES)
-        step = max(1, SAMPLES_PER_BATCH // (LANES * len(self.offsets)))
+        step = max(1, FUSION[len(shift)].batch // (LANES * len(self.offsets)))
         for start in range(0, len(corners), step):
             yield corners[start : start + step], counted[start : start + step]
 

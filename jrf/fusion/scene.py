@@ -11,10 +11,10 @@ from jrf import filters, geometry
 from jrf.core import lazy
 from jrf.core.arrays import Box, Pixels, Shape
 from jrf.core.image import Grid, Image, all_eight_bit
-from jrf.core.limits import MOST_PIXELS
 from jrf.core.memory import Budget
 from jrf.core.threads import Workers
 from jrf.errors import InputError
+from jrf.fusion.settings import FUSION
 from jrf.fusion.sources import Source, fuse_sources, load_sources, scale_for, weighed
 from jrf.geometry import MatrixMap, PointMap
 from jrf.hookspecs import ChunkFusion, FusionRule, LocalRule, SurveyingRule
@@ -23,24 +23,15 @@ from jrf.resampling.overview import pass_over, spread_boxes
 from jrf.resampling.resample import warp
 from jrf.resampling.route import part_for, shrinkage
 
-SHALLOWEST = 2
-COARSE_SHARE = 0.04  # of the pixels that a job in memory may have, for each coarse copy of them
-MARGIN = {2: 96, 3: 48}  # pixels, or 6 of the coarse level's if that is more
-UNIT = {2: 128, 3: 32}
-EDGE_UNITS = 32  # of the coarse level: the side of the boxes that are read along a gap
-N_SAMPLES, SAMPLE = 16, {2: (256, 256), 3: (16, 64, 64)}
-
 
 def fuse_any(
     sources: Sequence[Source], grid: Grid, rule: FusionRule, workers: Workers, budget: Budget
 ) -> Image:
     """Fuse onto a grid. If the sources are too large, the result is lazy."""
     rule, images = weighed(rule, sources), [source.image for source in sources]
+    largest = max([grid.shape, *(image.shape for image in images)], key=math.prod)
     needed = sum(max(image.pixels.size, math.prod(grid.shape)) for image in images)
-    if (
-        needed <= budget.pixels
-        and max(map(math.prod, [grid.shape, *(x.shape for x in images)])) <= MOST_PIXELS
-    ):
+    if budget.holds(largest, needed / math.prod(largest)):
         loaded = [replace(source, image=source.image.loaded()) for source in sources]
         return fuse_sources(loaded, grid, rule, workers)
     if not isinstance(rule, LocalRule | SurveyingRule):
@@ -94,10 +85,15 @@ class ChunkedScene:
     def planned(
         cls, sources: Sequence[Source], shape: Shape, rule: FusionRule, budget: Budget
     ) -> "ChunkedScene":
-        ndim, excess = len(shape), math.prod(shape) * len(sources) / (COARSE_SHARE * budget.pixels)
-        depth = max(SHALLOWEST, math.ceil(math.log2(excess) / ndim))
-        depth = min(depth, max(SHALLOWEST, int(math.log2(sorted(shape)[-2] / 8))))
-        margin = rule.margin if isinstance(rule, LocalRule) else max(MARGIN[ndim], 6 << depth)
+        ndim, excess = (
+            len(shape),
+            math.prod(shape) * len(sources) / (FUSION[len(shape)].coarse_share * budget.pixels),
+        )
+        deepest = int(math.log2(sorted(shape)[-2] / 8))
+        depth = max(2, min(math.ceil(math.log2(excess) / ndim), deepest))  # targets are at level 2
+        margin = (
+            rule.margin if isinstance(rule, LocalRule) else max(FUSION[ndim].margin, 6 << depth)
+        )
         reads = [shrinkage(s.to_index, shape) if s.to_index else 1 for s in sources]
         colour = 2 * any(source.image.rgb for source in sources)
         cost = (
@@ -105,7 +101,7 @@ class ChunkedScene:
             + colour
             + max(r * s.image.n_channels for r, s in zip(reads, sources, strict=True)) / 2
         )
-        chunk = budget.chunk(shape, cost, (max(UNIT[ndim], 1 << depth),) * ndim, margin)
+        chunk = budget.plan(shape, cost, (max(FUSION[ndim].unit, 1 << depth),) * ndim, margin)
         return cls(sources, shape, rule, depth, margin, chunk)
 
     def surveyed(self, sources: Sequence[Source], workers: Workers) -> "ChunkedScene":
@@ -132,7 +128,7 @@ class ChunkedScene:
             )
             # What fills a gap comes from its very edge, which an overview does not show.
             gaps, alone = np.isnan(out), replace(scene, sources=[source])
-            for box in lazy.boxes(self.shape, (EDGE_UNITS << self.depth,) * len(self.shape)):
+            for box in lazy.boxes(self.shape, (32 << self.depth,) * len(self.shape)):
                 outer = lazy.widened(box, 4 << self.depth, self.shape)
                 near = gaps[lazy.halved(outer, self.depth)]
                 if near.any() and not near.all():
@@ -144,9 +140,10 @@ class ChunkedScene:
             filters.inpaint(out, workers)
         return replace(scene, coarse=coarse)
 
-    def sample(self, workers: Workers) -> Pixels:
-        boxes = spread_boxes(self.shape, SAMPLE[len(self.shape)], N_SAMPLES, 2**self.depth)
-        return np.concatenate([self._filled(box, workers) for box in boxes], 1)
+    def sample(self, workers: Workers, *, filled: bool = True) -> Pixels:
+        settings, read = FUSION[len(self.shape)], self._filled if filled else self._aligned
+        boxes = spread_boxes(self.shape, settings.patch, settings.n_patches, 2**self.depth)
+        return np.concatenate([read(box, workers) for box in boxes], 1)
 
     def gather(self, look: Callable[[Pixels], Pixels], workers: Workers) -> Pixels:
         whole = None

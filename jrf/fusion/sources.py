@@ -5,20 +5,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jrf import filters, kernels
+from jrf import filters
 from jrf.core.arrays import Array, Pixels, Shape
 from jrf.core.image import LUMINANCE, Grid, Image, all_eight_bit
+from jrf.core.settings import CHUNKING
 from jrf.core.threads import Workers
 from jrf.errors import InputError
-from jrf.filters import TAIL, nonempty_span, span_of
+from jrf.filters import span_of
 from jrf.geometry import PointMap
 from jrf.hookspecs import FusionRule, PreparingRule, WeighingRule
 from jrf.io.inputs import index_into, naming
 from jrf.resampling.overview import Pass
 from jrf.resampling.resample import SHORT_TYPES, store, warp
-
-LEAST_WEIGHT = 1e-3  # of the largest
-CHUNK = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -26,14 +24,11 @@ class Scale:
     """The linear map of an image's values onto grey levels from 0 to 255."""
 
     offset: float = 0.0
-    low: float = 0.0
-    gain: float = 1.0
+    span: tuple[float, float] = (0, 255)
 
     def apply(self, values: Array, out: Pixels | None = None) -> Pixels:
         """`values` come from ``Image.grey(offset=self.offset)``, or are of a short integer type."""
-        out = np.empty(values.shape, np.float32) if out is None else out
-        kernels.to_levels(values.ravel(), self.low, self.gain, out.reshape(-1))
-        return out
+        return filters.to_levels(values, self.span, out)
 
 
 def grey_levels(image: Image, *, stretch: bool, out: Pixels | None = None) -> tuple[Pixels, Scale]:
@@ -41,16 +36,14 @@ def grey_levels(image: Image, *, stretch: bool, out: Pixels | None = None) -> tu
     offset = image.value_offset()
     plain = image.dtype in SHORT_TYPES and image.channel_axis is None and image.usable is None
     values = np.require(image.pixels, None, ["C", "A"]) if plain else image.grey(offset=offset)
-    low, high = span_of(values, stretch=stretch)
-    scale = Scale(offset, low, 255 / (high - low))
+    scale = Scale(offset, span_of(values, stretch=stretch))
     return scale.apply(values, out), scale
 
 
 def scale_for(found: Pass, *, stretch: bool) -> Scale:
     """The scale that `grey_levels` would give a lazy image."""
-    low, high = filters.range_of(found.neighbours, TAIL) if stretch else (0, 255)
-    low, high = nonempty_span(*((low, high) if low < high else found.extremes))
-    return Scale(found.overview.offset, low, 255 / (high - low))
+    low, high = filters.range_of(found.neighbours, filters.STRETCH.tail) if stretch else (0, 255)
+    return Scale(found.overview.offset, (low, high) if low < high else found.extremes)
 
 
 @dataclass(frozen=True)
@@ -86,7 +79,7 @@ def arranged(
     kept = [index for index in order if values[index] > 0 and index not in left_out]
     if not kept:
         raise InputError("No image is left to fuse: each has failed, or has a weight of 0.")
-    values = np.maximum(values / values[kept].max(), LEAST_WEIGHT)
+    values = np.maximum(values / values[kept].max(), 1e-3)  # its fourth power stays above 0
     return [replace(sources[index], weight=float(values[index])) for index in kept]
 
 
@@ -191,12 +184,12 @@ def _coloured(grey: Pixels, chroma: Pixels, workers: Workers) -> Pixels:
     out = np.empty((*grey.shape, 3), np.float32)
 
     def chunk(start: int) -> None:
-        part = slice(start, start + CHUNK)
+        part = slice(start, start + CHUNKING.cached)
         level, colour = grey.reshape(-1)[part].clip(0, 255), chroma.reshape(3, -1)[:, part]
         above, below = np.maximum(colour.max(0), 1e-3), np.maximum(-colour.min(0), 1e-3)
         room = np.minimum(np.minimum((255 - level) / above, level / below), 1)
         for channel in range(3):
             out.reshape(-1, 3)[part, channel] = level + room * colour[channel]
 
-    workers.map(chunk, range(0, grey.size, CHUNK))
+    workers.map(chunk, range(0, grey.size, CHUNKING.cached))
     return out

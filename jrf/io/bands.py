@@ -7,6 +7,7 @@ import numpy as np
 
 from jrf.core import lazy
 from jrf.core.image import Image
+from jrf.core.settings import CHUNKING
 from jrf.errors import InputError
 
 
@@ -23,7 +24,7 @@ def joined(frames: Sequence[Image]) -> Image:
         model = joined([frame.cropped(corner) for frame in frames])
         chunk = next(frame.chunk_shape for frame in frames if frame.is_lazy)
         chunk = lazy.grown(
-            (1, lazy.TILE, lazy.TILE)[-first.ndim :],
+            (1, CHUNKING.tile, CHUNKING.tile)[-first.ndim :],
             first.shape,
             math.prod(chunk) * 4 / len(frames),
         )

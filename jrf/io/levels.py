@@ -9,10 +9,8 @@ import numpy as np
 from jrf.core import lazy
 from jrf.core.arrays import Array, Box, Shape
 from jrf.core.image import Image
-from jrf.core.lazy import TILE, LazyArray
-
-SMALLEST = 1024  # the side that the last level fits in
-PIXELS_PER_CHUNK = 1 << 20
+from jrf.core.lazy import LazyArray
+from jrf.core.settings import CHUNKING
 
 # How to read and write a box of a level, as (n_channels, *shape).
 Level = tuple[Callable[[Box], Array], Callable[[Box, Array], None]]
@@ -21,7 +19,7 @@ Level = tuple[Callable[[Box], Array], Callable[[Box, Array], None]]
 def shapes_of(shape: Shape) -> list[Shape]:
     """Those of the levels. Only rows and columns are halved, as viewers expect."""
     shapes = [shape]
-    while max(shapes[-1][-2:]) > SMALLEST and min(shapes[-1][-2:]) > 1:
+    while max(shapes[-1][-2:]) > 2 * CHUNKING.tile and min(shapes[-1][-2:]) > 1:
         shapes.append((*shape[:-2], *(math.ceil(length / 2) for length in shapes[-1][-2:])))
     return shapes
 
@@ -31,9 +29,11 @@ def write_levels(image: Image, levels: Sequence[Level]) -> None:
     for box in image.chunks():
         levels[0][1](box, image.cropped(box).channels)
     labels = isinstance(image.pixels, LazyArray) and image.pixels.labels
-    unit, shapes = (1, 2 * TILE, 2 * TILE)[-image.ndim :], shapes_of(image.shape)
+    unit, shapes = (1, 2 * CHUNKING.tile, 2 * CHUNKING.tile)[-image.ndim :], shapes_of(image.shape)
     for (read, _), (_, write), shape in zip(levels, levels[1:], shapes, strict=False):
-        for box in lazy.boxes(shape, lazy.grown(unit, shape, PIXELS_PER_CHUNK / image.n_channels)):
+        for box in lazy.boxes(
+            shape, lazy.grown(unit, shape, 4 * CHUNKING.least_read / image.n_channels)
+        ):
             part = image.changed(read(box), channel_axis=0, mask=None)
             write((*box[:-2], *lazy.halved(box[-2:], 1)), _halved(part, labels=labels))
 

@@ -12,10 +12,9 @@ import numpy as np
 
 from jrf import geometry
 from jrf.core.image import Image
-from jrf.core.threads import Workers
 from jrf.errors import InputError
 from jrf.geometry import MatrixMap
-from jrf.io.atomic import Writers, check, staged, write_text
+from jrf.io.atomic import Writers, check, write_files, write_text
 from jrf.io.bands import joined
 from jrf.io.files import copy_with_affine, encode, encode_times, holds, read_within
 from jrf.io.names import (
@@ -33,6 +32,8 @@ from jrf.report.pages import mosaic_page
 from jrf.resampling.route import Route
 from jrf.stitching.poses import as_csv, as_fiji
 from jrf.stitching.record import MosaicRecord
+
+REPORT = "report.html"
 
 Layouts = list[dict[str, Any] | None]
 
@@ -64,16 +65,19 @@ def save_record(
         writers[name], layouts[-1] = partial(encode, formatted), storage.layout_of(formatted, name)
     if contents.export:
         writers |= _exported(result)
-    picture = (name, fused) if fused else None
     record = json.dumps(storage.record_of(result, layouts), indent=1, allow_nan=False)
     writers |= {
         "motion.csv": partial(write_text, motion_table(result)),
         storage.RECORD: partial(write_text, record),
     }
     sources = [*protected, *(image.path for image in result.images or () if image.path)]
-    page = partial(pages.page, result) if contents.report and result.images else None
-    lazy = not contents.header_only and any(image.is_lazy for image in result.aligned)
-    write_all(folder, writers, sources, 1 if lazy else result.threads, page, picture)
+    if contents.report and result.images and fused:
+        writers[REPORT] = partial(_report, partial(pages.page, result), fused, name)
+    elif contents.report and result.images:
+        writers[REPORT] = lambda file: write_text(pages.page(result, None), file)
+    # A lazy image has threads of its own, and takes all of the memory.
+    written = [*([] if contents.header_only else result.aligned), *([fused] if fused else [])]
+    write_files(folder, writers, sources, 1 if any(x.is_lazy for x in written) else result.threads)
 
 
 def _resampled(result: Record, contents: Contents) -> tuple[Writers, Layouts]:
@@ -170,43 +174,12 @@ def save_mosaic(
     writers: Writers = {
         name: partial(encode, image),
         **{name: partial(write_text, text) for name, text in texts.items()},
+        REPORT: partial(_report, partial(mosaic_page, mosaic), mosaic.image, name),
     }
     sources = [*protected, *(tile.path for tile in mosaic.scan.tiles if tile.path)]
-    write_all(
-        folder, writers, sources, mosaic.threads, partial(mosaic_page, mosaic), (name, mosaic.image)
-    )
+    write_files(folder, writers, sources, 1 if mosaic.image.is_lazy else mosaic.threads)
 
 
-def write_all(
-    folder: Path,
-    writers: Writers,
-    sources: Sequence[Path],
-    threads: int | None,
-    page: Callable[[Image | None], str] | None,
-    picture: tuple[str, Image] | None,
-) -> None:
-    """Write every file or none, and none over a source.
-
-    The report is a `page` about one of the images, which is named in `picture`. If that is lazy,
-    the page is given what was written of it, so that it is not computed again.
-    """
-    names = [*writers, *["report.html"] * bool(page)]
-    with (
-        staged([folder / name for name in names], sources) as files,
-        Workers(threads) as workers,
-    ):
-        drafts = dict(zip(names, files, strict=True))
-
-        def write(name: str) -> None:
-            if name in writers:
-                writers[name](drafts[name])
-            elif page:
-                shown = picture and (read_within(drafts[picture[0]], 0) if lazy else picture[1])
-                write_text(page(shown), drafts[name])
-
-        lazy = picture is not None and picture[1].is_lazy
-        if lazy:  # each has threads of its own, and takes all of the memory
-            for name in names:
-                write(name)
-        else:
-            workers.map(write, reversed(names))
+def _report(page: Callable[[Image], str], image: Image, name: str, file: Path) -> None:
+    """A page about the image in the file `name`, which is read back if it is lazy."""
+    write_text(page(read_within(file.with_name(name), 0) if image.is_lazy else image), file)

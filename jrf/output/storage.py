@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -22,21 +22,19 @@ from jrf.mixture import Mixture
 from jrf.registration.quality.verdict import Status, Verdict
 from jrf.registration.record import Model, Record, Settings
 
-Loaded = TypeVar("Loaded", bound=Record)
-
 FORMAT = 1
 RECORD = "transforms.json"
 MIXTURE_ARRAYS = ("weights", "means", "scales", "dof")
 
 
-def read_record(path: Path, kind: type[Loaded]) -> Loaded:
-    """The record in a folder or its ``transforms.json``, as an instance of `kind`."""
+def read_record(path: Path) -> Record:
+    """The record in a folder or its ``transforms.json``."""
     file = path / RECORD if path.is_dir() else path
     with _reading(file):
         record = json.loads(file.read_bytes())
         if record["format"] != FORMAT:
             raise InputError(f"It has format {record['format']!r}, which needs a newer jrf.")
-        return _record(record, file, kind)
+        return _record(record, file)
 
 
 @contextmanager
@@ -70,7 +68,7 @@ def record_of(result: Record, layouts: Sequence[dict[str, Any] | None]) -> dict[
         "reference": result.reference,
         "settings": {
             "transform": name,
-            "method": asdict(settings.method),
+            "method": {**vars(settings.method), "cost": _name(settings.method.cost)},
             "mixture": _name(settings.mixture),
             "fusion": settings.fusion and _name(settings.fusion),
             "channel": None if settings.channel is None else int(settings.channel),
@@ -101,7 +99,7 @@ def record_of(result: Record, layouts: Sequence[dict[str, Any] | None]) -> dict[
     }
 
 
-def _record(record: dict[str, Any], path: Path, kind: type[Loaded]) -> Loaded:
+def _record(record: dict[str, Any], path: Path) -> Record:
     settings = Settings(**{**record["settings"], "method": Method(**record["settings"]["method"])})
     transforms = registry.get(hookspecs.jrf_transform_models, str(settings.transform))
     entries, fitted = record["images"], record["model"]
@@ -142,7 +140,7 @@ def _record(record: dict[str, Any], path: Path, kind: type[Loaded]) -> Loaded:
             name=None if index is None else grids[index].name,
         )
 
-    result = kind(
+    result = Record(
         grids=grids,
         from_frame=tuple(transforms.from_dict(entry["transform"]) for entry in entries),
         reference=reference,

@@ -1,49 +1,29 @@
-"""A whole registration: align_coarsely the images roughly, then finish each supported set alone."""
+"""The alignment of a small group: coarse, precise for each connected component, and deformed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from jrf import geometry
 from jrf.core.arrays import Flags, Floats
+from jrf.core.components import Components, DisjointSet
 from jrf.hookspecs import Transform
 from jrf.registration.data.group import Group
 from jrf.registration.data.models import Models, Named, model_of, motions_of, nearest_under
 from jrf.registration.data.pyramid import Pyramid
-from jrf.registration.finish import SHARP, finish, imprecision, try_wider
 from jrf.registration.matching.graph import MIDDLE_SIDE, CoarseAlignment, align_coarsely
-from jrf.registration.matching.measure import (
-    Components,
-    Connections,
-    GroupEvidence,
-    merged,
-    nearest,
-)
+from jrf.registration.matching.measure import ACCEPTED, GroupEvidence, nearest
 from jrf.registration.matching.overlay import may_have_captured, unveiled
-from jrf.registration.optimize.newton import Fit, descend
+from jrf.registration.optimize.deform import deform
+from jrf.registration.optimize.refine import Fit, descend
+from jrf.registration.quality.error import field_errors
+from jrf.registration.quality.selection import SHARP, finish, imprecision, is_real, try_wider
+from jrf.registration.quality.verdict import Alignment
 from jrf.registration.settings import Context
-from jrf.registration.terms import Term
 
 ELSEWHERE = 3  # pixels
 CLEAR_MISFIT = 0.5  # pixels; with "auto", the wider model is taken if it moves an image more
-
-
-@dataclass(frozen=True)
-class Alignment:
-    """Errors and misfits are in pixels of the frame, between each two images.
-
-    In a large group there is one for each image, to the frame.
-    """
-
-    group: Group
-    model: Named
-    components: Components  # that supported each other when they were coarse
-    connections: Connections
-    errors: Floats
-    misfits: Floats
-    terms: tuple[Term, ...]  # as fitted to `members`
-    members: tuple[int, ...]
 
 
 def align(
@@ -90,8 +70,8 @@ def align(
 def _finish_held(
     group: Group, held: Group, coarse: CoarseAlignment, models: Models, context: Context
 ) -> Alignment:
-    """Move the coarse images into the frame of those that are held, and finish them there."""
-    components = merged([*coarse.components, list(range(len(held)))], len(group))
+    """Move the images into the frame of those that are held, and finish them there."""
+    components = DisjointSet(len(group), [*coarse.components, list(range(len(held)))]).components()
     components.sort(key=lambda members: 0 not in members)
     # A held image that most of the others matched gives the way between the two frames.
     guide = next(min(members) for members in coarse.components if min(members) < len(held))
@@ -119,7 +99,7 @@ def _start_for(
     model, group = model_of(models.fitted), coarse.group
     if group.model == model:
         return group
-    if motions_of(model, group.ndim) < motions_of(group.model, group.ndim):
+    if motions_of(model, group.ndim) < motions_of(group.model, group.ndim) - {"tilt"}:
         return nearest_under(model, group, poses)
     if coarse.measured is None:
         return group.under(model)
@@ -141,17 +121,20 @@ def _finish_components(
     def fit_alone(image: int, others: Sequence[int]) -> None:
         chosen = [*nearest(image, others), image]
         free = np.equal(chosen, image)
-        keep(finish(group.moved(transforms).subset(chosen), context, free, coarse.gain), chosen)
+        keep(
+            finish(group.moved(transforms).subset(chosen), context, free, coarse.step_length),
+            chosen,
+        )
 
     for members in coarse.components:
         free = np.greater_equal(members, n_held)
         if not free.any():
             continue
-        if len(members) == 1:  # a unmatched must not pull on the others
+        if len(members) == 1:  # an unmatched image must not move the others
             if members != coarse.components[0]:
                 fit_alone(members[0], coarse.components[0])
             continue
-        fit = finish(group.subset(members), context, free, coarse.gain)
+        fit = finish(group.subset(members), context, free, coarse.step_length)
         candidate, block = None, np.ix_(members, members)
         if models.wider:
             candidate = try_wider(
@@ -164,14 +147,13 @@ def _finish_components(
             if models.auto and candidate.fit and better and not fits:
                 fit, name, misfits[...] = candidate.fit, models.wider, 0
         keep(fit, members)
-        if (
-            candidate and candidate.fit
-        ):  # a clear misfit also inflates the error, and must not count twice
+        # A clear misfit also inflates the error, and must not count twice.
+        if candidate and candidate.fit:
             clear = candidate.misfit > 3 * candidate.fit.errors + CLEAR_MISFIT
             errors[block] = np.where(
                 clear, np.minimum(candidate.fit.errors, fit.errors), fit.errors
             )
-        # An image that is much vaguer than the rest needs a coarser level than they do.
+        # An image that is much less precise than the rest needs a coarser level than they do.
         scores = imprecision(fit)
         if scores.min() <= SHARP and not models.deformable and name == models.fitted:
             for image in np.array(members)[free & (scores > 1)].tolist():
@@ -197,3 +179,59 @@ def put_back(
     errors[block] = np.where(free | free[:, None], own, errors[block])
     for index, transform in zip(chosen, fitted.transforms, strict=True):
         transforms[index] = transform
+
+
+BEYOND_FITTING = 1.5  # times accepted evidence: more than a field can wring from unrelated images
+
+
+def fit_stages(
+    pyramids: Sequence[Pyramid],
+    poses: Sequence[Floats],
+    models: Models,
+    context: Context,
+    held: Group | None = None,
+    deformed: Sequence[Transform] = (),
+    *,
+    n_searches: int | None = None,
+) -> tuple[Alignment, Alignment]:
+    """The linear alignment and the final one.
+
+    The first images may be held, where `held` and then `deformed` have them.
+    """
+    if models.deformable is None:
+        return (align(pyramids, poses, models, context, held, n_searches=n_searches),) * 2
+    # A strong deformation hides the evidence of the right start, so that is tried before a search.
+    context, everyone = replace(context, deforms=True), list(range(len(pyramids)))
+    linear = align(pyramids, poses, models, context, held, n_searches=0)
+    final, accepted = _deformed(
+        replace(linear, components=[everyone]), models.deformable, context, deformed
+    )
+    if len(DisjointSet(len(everyone), [*accepted, everyone[: len(deformed)]]).components()) == 1:
+        return replace(linear, components=final.components), final
+    linear = align(pyramids, poses, models, context, held, n_searches=n_searches)
+    components = DisjointSet(len(everyone), [*linear.components, *accepted]).components()
+    linear = replace(
+        linear, components=sorted(components, key=lambda members: bool(held) and 0 not in members)
+    )
+    return linear, _deformed(linear, models.deformable, context, deformed)[0]
+
+
+def _deformed(
+    found: Alignment, model: Named, context: Context, held: Sequence[Transform]
+) -> tuple[Alignment, Components]:
+    """Each component deformed on its own, and those that then match beyond doubt."""
+    group = found.group.under(model_of(model))
+    transforms = [*held, *group.transforms[len(held) :]]
+    found = replace(found, model=model, errors=found.errors.copy())
+    for members in found.components:
+        free = np.greater_equal(members, len(held))
+        part = group.moved(transforms).subset(members)
+        if len(members) > 1 and free.any() and is_real(field := deform(part, free, context), part):
+            put_back(field.group, field_errors(field), free, members, transforms, found.errors)
+            if members == found.components[0]:
+                found = replace(found, terms=field.terms, members=tuple(members))
+    measured, least = GroupEvidence(group.moved(transforms)), BEYOND_FITTING * ACCEPTED[group.ndim]
+    accepted = measured.components(
+        lambda _, __, evidence: evidence.agreed and evidence.strength > least
+    )
+    return replace(found, group=measured.group, connections=measured.connections()), accepted

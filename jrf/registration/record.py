@@ -9,7 +9,7 @@ from typing import Self, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jrf import geometry
+from jrf import geometry, hookspecs, registry
 from jrf.core.arrays import Array, Floats, Pixels
 from jrf.core.image import Grid, Image
 from jrf.core.memory import Budget, Memory
@@ -18,12 +18,10 @@ from jrf.core.threads import Workers
 from jrf.errors import InputError
 from jrf.formation import Fields, Formation
 from jrf.geometry import Chain, MatrixMap
-from jrf.hookspecs import Family, FusionRule, Transform, TransformModel
+from jrf.hookspecs import CostTerm, Family, FusionRule, Transform, TransformModel
 from jrf.io import inputs
 from jrf.mixture import Mixture
-from jrf.registration.formation import JointFormation
 from jrf.registration.quality.verdict import Verdict
-from jrf.registration.terms import JointIntensity, Term
 from jrf.resampling.route import Route, grid_for
 
 
@@ -43,18 +41,16 @@ class Model:
     """
 
     members: tuple[int, ...]
-    joint: Mixture | None
-    log_likelihood: tuple[float, ...]
+    joint: Mixture | None = None
+    log_likelihood: tuple[float, ...] = ()
     formation: Formation | None = field(default=None, repr=False)
     estimate: Callable[[], Fields] | None = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, terms: Sequence[Term], members: tuple[int, ...]) -> Self:
-        term = terms[-1]
-        if isinstance(term, JointFormation):
-            return cls(members, term.model.joint, term.log_likelihood, term.model)
-        assert isinstance(term, JointIntensity)
-        return cls(members, term.mixture, term.log_likelihood)
+    def of(cls, terms: Sequence[CostTerm], members: tuple[int, ...]) -> Self:
+        """What the terms say that they have fitted."""
+        parts = (term.fitted() for term in terms if hasattr(term, "fitted"))
+        return cls(members, **{key: value for part in parts for key, value in part.items()})
 
     @property
     def noise(self) -> Mixture | None:
@@ -90,6 +86,13 @@ class Settings:
         for name, value in (("seed", self.seed), ("channel", self.channel or 0)):
             if not isinstance(value, Integral) or value < 0:
                 raise InputError(f"{name} is {value!r}. Give a whole number from 0 up.")
+
+    def check(self) -> None:
+        """Refuse a component that does not exist, before any image is read."""
+        registry.get(hookspecs.jrf_mixture_families, self.mixture)
+        registry.get(hookspecs.jrf_fusion_rules, self.fusion or "default")
+        for term in self.method.terms:
+            registry.get(hookspecs.jrf_cost_terms, term)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -164,9 +167,8 @@ class Record:
             return self._read(index)
         if self._is_in_place(index):
             return self.images[index]
-        budget = Budget.of(self.max_memory)
-        most = budget.pixels / len(self.images)
-        return self.route(index).move(self.images[index], "cubic", workers, budget, most)
+        budget, count = Budget.of(self.max_memory), len(self.images)
+        return self.route(index).move(self.images[index], "cubic", workers, budget, count)
 
     def _read(self, index: int | None) -> Image:
         if self.stored is None:

@@ -1,4 +1,4 @@
-"""A registration of any size. A large group is fitted in small blocks, each held by keyframe images.
+"""A registration of any size. A large group is fitted in small blocks, held by keyframes.
 
 The time and memory are then in proportion to the number of images. All blocks hang on the same
 few keyframes, so errors do not add up from one image to the next.
@@ -11,44 +11,34 @@ import numpy as np
 
 from jrf import geometry
 from jrf.core.arrays import Floats
+from jrf.core.components import Components, DisjointSet
 from jrf.hookspecs import Transform
-from jrf.registration.align import CLEAR_MISFIT, Alignment
+from jrf.registration.align import CLEAR_MISFIT, fit_stages
 from jrf.registration.data.group import Group
 from jrf.registration.data.models import Models, model_of
 from jrf.registration.data.pyramid import Pyramid
-from jrf.registration.matching.measure import (
-    ACCEPTED,
-    Components,
-    Connections,
-    GroupEvidence,
-    merged,
-)
-from jrf.registration.settings import Context
-from jrf.registration.stages import fit_stages
-
-MOST_AT_ONCE = 10
-N_KEYFRAMES, BLOCK = 8, 6
-KEYFRAME_SEARCHES = 2  # keyframes that need a wider search are found by way of their neighbours
-LEAST_OVERLAP = 0.6  # of a keyframe with a block, or a nearer one is chosen
+from jrf.registration.matching.measure import ACCEPTED, Connections, GroupEvidence
+from jrf.registration.quality.verdict import Alignment
+from jrf.registration.settings import KEYFRAMES, Context
 
 
-def register_group(
+def align_any(
     pyramids: Sequence[Pyramid],
     poses: Sequence[Floats],
     models: Models,
     context: Context,
 ) -> Alignment:
     context.workers.report("Aligning", 0.2)
-    if len(pyramids) <= MOST_AT_ONCE:
+    if len(pyramids) <= KEYFRAMES.most_at_once:
         return fit_stages(pyramids, poses, models, context)[1]
     series = Series(pyramids, poses, models, context)
     for done, block in enumerate(series.blocks()):
-        context.workers.report("Aligning", 0.2 + 0.8 * done * BLOCK / len(pyramids))
+        context.workers.report("Aligning", 0.2 + 0.8 * done * KEYFRAMES.block / len(pyramids))
         series.fit(block)
     found = series.alignment()
     if models.auto and found.model in Models.SIMPLER and found.misfits.max() > CLEAR_MISFIT:
         # The keyframes made simpler motions than some of the rest.
-        return register_group(pyramids, poses, replace(models, auto=False), context)
+        return align_any(pyramids, poses, replace(models, auto=False), context)
     return found
 
 
@@ -57,7 +47,7 @@ def place_roughly(
 ) -> Group:
     """By the linear stage, without its checks."""
     plain = replace(models, wider=None, auto=False, deformable=None)
-    return register_group(pyramids, poses, plain, context).group
+    return align_any(pyramids, poses, plain, context).group
 
 
 class Series:
@@ -68,9 +58,9 @@ class Series:
     ) -> None:
         self.pyramids, self.poses, self.context = pyramids, poses, context
         count = len(pyramids)
-        spread = np.linspace(0, count - 1, N_KEYFRAMES).round().astype(int).tolist()
-        middle = list(range((count - N_KEYFRAMES) // 2, (count + N_KEYFRAMES) // 2))
-        for chosen, n_searches in ((spread, KEYFRAME_SEARCHES), (middle, None)):
+        spread = np.linspace(0, count - 1, KEYFRAMES.count).round().astype(int).tolist()
+        middle = list(range((count - KEYFRAMES.count) // 2, (count + KEYFRAMES.count) // 2))
+        for chosen, n_searches in ((spread, KEYFRAMES.searches), (middle, None)):
             given = [pyramids[i] for i in chosen], [poses[i] for i in chosen]
             found, self.first = fit_stages(*given, models, context, n_searches=n_searches)
             # Far apart, a few images may match by chance, or too narrowly to hold the rest.
@@ -78,7 +68,7 @@ class Series:
                 index for index in self.first.connections.agreed[0] if index in found.components[0]
             ]
             boxes = found.group.boxes()[keyframes]
-            if 2 * len(keyframes) > N_KEYFRAMES and all(map(_overlap, boxes, boxes[1:])):
+            if 2 * len(keyframes) > KEYFRAMES.count and all(map(_overlap, boxes, boxes[1:])):
                 break
         else:
             keyframes = found.components[0]
@@ -88,12 +78,7 @@ class Series:
         self.linear: dict[int, Transform] = {}
         self.final: dict[int, Transform] = {}
         self.errors, self.misfits = np.full(count, np.inf), np.zeros(count)
-        self.components: list[Components] = [
-            [],
-            [],
-            [],
-            [],
-        ]  # as coarse, and then the connections of evidence
+        self.components: list[Components] = [[], [], [], []]  # coarse, and then the connections
         self.neighbour = self.keyframes[0]  # the trusted image that the next block follows
         self._keep(chosen, keyframes, found, self.first)
         for mine, pairs in ((self.errors, self.first.errors), (self.misfits, self.first.misfits)):
@@ -105,8 +90,8 @@ class Series:
         start = self.keyframes[0]
         for way in (range(start, len(self.pyramids)), range(start, -1, -1)):
             self.neighbour, waiting = start, [index for index in way if index not in self.final]
-            for first in range(0, len(waiting), BLOCK):
-                yield waiting[first : first + BLOCK]
+            for first in range(0, len(waiting), KEYFRAMES.block):
+                yield waiting[first : first + KEYFRAMES.block]
 
     def fit(self, block: list[int]) -> None:
         anchors = self._anchors(block)
@@ -130,7 +115,7 @@ class Series:
 
     def alignment(self) -> Alignment:
         count = len(self.pyramids)
-        coarse, *connections = (merged(each, count) for each in self.components)
+        coarse, *connections = (DisjointSet(count, each).components() for each in self.components)
         group = replace(self._group(range(count), self.final), model=self.first.group.model)
         return replace(
             self.first,
@@ -143,7 +128,7 @@ class Series:
         )
 
     def _anchors(self, block: list[int]) -> list[int]:
-        """The nearest keyframes that still match the neighbour. If none does, it becomes a keyframe."""
+        """The nearest keyframes that still match the neighbour. If none does, it becomes one."""
         nearest = sorted(
             self.keyframes, key=lambda keyframe: abs(keyframe - block[len(block) // 2])
         )[:2]
@@ -184,4 +169,4 @@ def _overlap(first: Floats, second: Floats) -> bool:
     """Whether two boxes, each a lowest and a highest corner, share enough of the smaller."""
     shared = np.maximum(np.minimum(first[1], second[1]) - np.maximum(first[0], second[0]), 0)
     smaller = min((box[1] - box[0]).prod() for box in (first, second))
-    return bool(shared.prod() >= LEAST_OVERLAP * smaller)
+    return bool(shared.prod() >= KEYFRAMES.least_overlap * smaller)

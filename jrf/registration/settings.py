@@ -1,24 +1,121 @@
-"""How a registration is carried out."""
+"""The registration's tuned numbers, for 2-D and 3-D, and what the steps of one run share.
+
+A sample is a pixel of the level that is being fitted. None of this is a public option.
+"""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from jrf import hookspecs, registry
 from jrf.core.method import Method
 from jrf.core.threads import Workers
-from jrf.formation import Formation
-from jrf.hookspecs import Family
-from jrf.registration.data.group import Group
-from jrf.registration.data.windows import Windows
-from jrf.registration.formation import JointFormation
-from jrf.registration.terms import JointIntensity, LocalCovariance, Term
+from jrf.hookspecs import CostTerm, Family
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Pyramids and windows. ``benchmarks/registration.py`` and ``scale.py`` move with these."""
+
+    tail: float = 0.005  # the share of values at each end that does not set an image's range
+    impulse_sample: int = 16_384  # pixels; one impulse among them is enough to remove all
+    shortest_halved: int = 20  # pixels; a shorter axis would be left without a whole window
+    fewest_samples: int = 16  # along any axis of the frame, so that thin images keep windows
+    batch: int = 256  # windows that fit the cache, and are one thread's task
+    spread_every: int = 4  # batches; one in so many covers the frame, and gives the Hessian
+    candidates: int = 4  # points whose edge strength is measured, for each window drawn
+    # Of a lazy image, whose finest levels hold only patches.
+    n_patches: int = 48
+    patch_side: int = 256  # pixels
+    patch_levels: int = 4  # that a patch serves, before it is too small for windows
+
+
+@dataclass(frozen=True)
+class Optimization:
+    """The fit of a matrix. ``benchmarks/registration.py`` moves with these."""
+
+    damping: float = 0.05  # of each image's own Hessian; it holds unobservable motions
+    hessian_stride: int = 3  # pixels of a window; more of them do not change the step
+    stale: float = 0.2  # samples moved, after which the Hessian is measured again
+    longest_step: float = 1.5  # samples; the gradients say nothing of what lies further
+    step_lengths: tuple[float, float] = (2.5, 8.0)  # times Newton's: at first, and at most
+    history: int = 4  # steps that L-BFGS remembers
+    quadratic: float = 0.4  # samples; only a shorter step tells the curvature
+    # The share of the gradient that a step removed. Below the first it tells nothing of the
+    # curvature, and above the second it has jumped over the minimum.
+    progress: tuple[float, float] = (0.2, 1.7)
+    negligible: float = 0.5  # of the sampling error: a step that needs no other
+    negligible_afresh: float = 0.4  # the same, for the first step on new windows
+    faint: float = 0.1  # samples; a larger sampling error leaves the curvature unknown
+    samples_per_window: int = 8  # more windows than that would only overlap
+    regions: int = 6  # along an axis; the windows in one share their errors
+    most_condition: float = 12  # beyond it, only the pixel grid holds a disc's rotation
+    fine_windows: int = 512  # that the finest level starts with
+    fine_tolerance: float = 0.0075  # samples; a shorter step there counts as converged
+    fine_growth: float = 6  # times as many more windows as would just do
+    faint_error: float = 0.1  # samples; the sampling error that is enough above the finest level
+
+
+@dataclass(frozen=True)
+class FieldOptimization:
+    """The fit of a deformation. ``benchmarks/deformable.py`` moves with these."""
+
+    first_side: int = 48  # samples across the coarsest level
+    nearest_nodes: float = 10  # samples; closer nodes would not each have their own windows
+    windows_per_cell: int = 6
+    n_windows: tuple[int, int] = (1024, 16384)  # at least, and at most
+    n_nodes: tuple[int, int] = (400, 2000)  # a grid with fewer is always refined, with more never
+    data_share: float = 0.15  # in between, the images must decide this much of a typical node
+    decay: float = 6  # a blank part returns to the matrix over the frame's length divided by this
+    first_weight: tuple[float, float] = (100, 3000)  # of the regularizer: at first, and at most
+    weights: tuple[float, float] = (3, 1e7)  # its range as it adapts
+    caution: float = 2.5  # times the weight that would best predict the images
+    region: int = 10  # samples; windows closer than that share their errors
+    iterations: tuple[int, int] = (4, 8)  # before the weight adapts, and in all
+    longest_step: float = 2.0  # samples
+    tolerance: float = 0.006  # samples; a shorter mean step counts as converged
+    step_lengths: tuple[float, float] = (1.5, 4.0)  # times Newton's: at first, and at most
+    damping: float = 0.005  # of each image's own Hessian, in each window
+    solver: tuple[float, int] = (0.07, 40)  # conjugate gradients' tolerance and iterations
+
+
+@dataclass(frozen=True)
+class Keyframes:
+    """Large groups. The series of ``benchmarks/deformable.py`` moves with these."""
+
+    most_at_once: int = 10  # images; the joint fit costs the cube of their number
+    count: int = 8
+    block: int = 6  # images that are fitted together, beside two keyframes
+    searches: int = 2  # keyframes that need a wider search are found by way of their neighbours
+    least_overlap: float = 0.6  # of a keyframe with a block, or a nearer one is chosen
+
+
+SAMPLING = {
+    2: Sampling(),
+    3: Sampling(fewest_samples=10, n_patches=24, patch_side=48, patch_levels=2),
+}
+OPTIMIZATION = {
+    2: Optimization(),
+    3: Optimization(
+        hessian_stride=7,
+        negligible_afresh=0.8,
+        regions=4,
+        fine_windows=384,
+        fine_tolerance=0.03,
+        fine_growth=1.7,
+        faint_error=0.2,
+    ),
+}
+FIELD = {2: FieldOptimization(), 3: FieldOptimization(24, 8.5, 16)}
+KEYFRAMES = Keyframes()
 
 
 @dataclass(frozen=True)
 class LevelSettings:
-    """What to minimise at a level, and how hard to try."""
+    """What to minimise at one level, and how hard to try."""
 
-    terms: tuple[Term, ...]
+    terms: tuple[CostTerm, ...]
     window: int  # its side, in samples
     fewest_windows: int
     most_windows: int
@@ -26,62 +123,50 @@ class LevelSettings:
     tolerance: float  # the step, in samples, that counts as converged
     growth: float = 1.5  # when more are needed: how many times as many as would just do
     iterations: int = 20
-    across_edges: bool = False
-
-    def draw(
-        self,
-        group: Group,
-        spacing: float,
-        count: int,
-        rng: np.random.Generator,
-        local: bool = False,
-    ) -> Windows:
-        windows = Windows.draw(group, spacing, self.window, count, rng, local=local)
-        return replace(windows, across_edges=True) if self.across_edges else windows
+    across_edges: bool = False  # whether the gradients along a window's main edge are dropped
 
 
 @dataclass(frozen=True)
 class Context:
     """What all steps of one registration share."""
 
-    coarse: LevelSettings  # down to the ladder's middle level
+    method: Method
+    family: Family
+    raw_intensities: bool  # whether the cost wants the images' own values, impulses and all
+    coarse: LevelSettings  # down to the level at which matches are judged
     faint: LevelSettings  # likewise, where the images may agree only faintly
-    middle: LevelSettings  # from the middle level on
+    middle: LevelSettings  # from that level on
     fine: LevelSettings  # at the finest level
     imprecise: LevelSettings  # at a coarser one, if the finest shows too little
-    trial: LevelSettings  # for a first try of a wider model
     rng: np.random.Generator
     workers: Workers
     deforms: bool = False  # whether regions that match a little way off are to be expected
 
-
-def plan(
-    method: Method, family: Family, ndim: int, rng: np.random.Generator, workers: Workers
-) -> Context:
-    weight = method.joint_weight if method.cost == "local" else 1
-    joint = JointIntensity(family, method.n_components, weight, method.learn_dof)
-    local, side = LocalCovariance(), 7 if ndim == 2 else 5
-    coarse = LevelSettings((local,), side, 128, 1024, enough=0.2, tolerance=0.05)
-    terms: tuple[Term, ...] = (local, joint) if method.cost == "local" else (joint,)
-    if method.cost == "formation":
-        model = Formation(family, method.n_components, method.noise_components, method.learn_dof)
-        terms, side = (JointFormation(model),), side - 2
-    side = int(method.window or side)
-    if method.cost == "local":
-        fewest, tolerance, growth = (512, 0.0075, 6) if ndim == 2 else (384, 0.03, 1.7)
-        fine = LevelSettings(terms, side, fewest, 6400, 0.03, tolerance, growth)
-        coarse = replace(coarse, window=side)
-        faint = middle = replace(
-            coarse, most_windows=4096, enough=0.1 if ndim == 2 else 0.2, growth=3
+    @classmethod
+    def of(cls, method: Method, family: Family, ndim: int, seed: int, workers: Workers) -> Self:
+        """The schedule for a method. The optional attributes of cost terms are read here."""
+        terms = tuple(registry.get(hookspecs.jrf_cost_terms, each) for each in method.terms)
+        own, usual = OPTIMIZATION[ndim], (7, 5)
+        sides = (getattr(term, "window_sides", usual)[ndim - 2] for term in terms)
+        side, matcher = (
+            int(method.window or min(sides)),
+            (registry.get(hookspecs.jrf_cost_terms, "covariance"),),
         )
-        imprecise = replace(fine, across_edges=True)
-    else:
-        # A mixture needs more samples than a window's own covariance, and more iterations.
-        fine = imprecise = LevelSettings(terms, side, 2048, 6400, 0.03, 0.003, iterations=30)
-        middle = LevelSettings(terms, side, 768, 2048, 0.2, 0.02, iterations=30)
-        faint = replace(coarse, most_windows=4096, enough=0.1, growth=3)
-    count = 256 if ndim == 2 else 128
-    trial = replace(coarse, fewest_windows=count, most_windows=count, iterations=2)
-    if method.own_start:
-        coarse = faint = middle
-    return Context(coarse, faint, middle, fine, imprecise, trial, rng, workers)
+        coarse = LevelSettings(matcher, usual[ndim - 2], 128, 1024, enough=0.2, tolerance=0.05)
+        if all(getattr(term, "fits_mixture", False) for term in terms):
+            # A mixture needs more samples than a window's own statistics, and more iterations.
+            fine = imprecise = LevelSettings(terms, side, 2048, 6400, 0.03, 0.003, iterations=30)
+            middle = LevelSettings(terms, side, 768, 2048, 0.2, 0.02, iterations=30)
+            faint = replace(coarse, most_windows=4096, enough=0.1, growth=3)
+        else:
+            fine = LevelSettings(
+                terms, side, own.fine_windows, 6400, 0.03, own.fine_tolerance, own.fine_growth
+            )
+            coarse, imprecise = replace(coarse, window=side), replace(fine, across_edges=True)
+            faint = replace(coarse, most_windows=4096, enough=own.faint_error, growth=3)
+            middle = replace(faint, terms=terms[:1])
+        if method.own_start:
+            coarse = faint = middle
+        raw = all(getattr(term, "raw_intensities", False) for term in terms)
+        levels = coarse, faint, middle, fine, imprecise
+        return cls(method, family, raw, *levels, np.random.default_rng(seed), workers)

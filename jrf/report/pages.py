@@ -15,15 +15,13 @@ from jrf.fusion.quality import METRICS, scores
 from jrf.geometry import MatrixMap
 from jrf.registration.matching.initial import plain_poses
 from jrf.registration.record import Record
-from jrf.report.previews import Views, meshes, overview
+from jrf.report.previews import PAGE, Views, meshes, overview
 from jrf.resampling.route import Route
 from jrf.stitching.record import MosaicRecord
 
 if TYPE_CHECKING:
     import jinja2
 
-MOST_SHOWN = 12
-MOST_SCORED = 1 << 22  # source pixels
 ORDER = {"failed": 0, "doubtful": 1, "ok": 2}
 
 
@@ -31,7 +29,7 @@ def page(result: Record, fused: Image | None) -> str:
     assert result.images is not None
     views, starts, rows = Views(result.grid), plain_poses(result.grids), _rows(result)
     others = [row for row in rows if row["index"] != result.reference]
-    shown = sorted(others, key=lambda row: ORDER[row["status"]])[:MOST_SHOWN]
+    shown = sorted(others, key=lambda row: ORDER[row["status"]])[: PAGE.most_shown]
     for row in shown:
         index = row["index"]
         unmoved = MatrixMap(starts[index] @ np.linalg.inv(starts[result.reference]))
@@ -93,7 +91,7 @@ def _metrics(result: Record, fused: Image) -> dict[str, Any]:
     pairs = zip(result.aligned, result.verdicts, strict=True)
     sources = [image for image, verdict in pairs if verdict.status != "failed"]
     shape = result.grid.shape
-    share = min(1.0, MOST_SCORED / len(sources) / math.prod(shape)) ** (1 / len(shape))
+    share = min(1.0, PAGE.most_scored / len(sources) / math.prod(shape)) ** (1 / len(shape))
     box = tuple(slice(int(n * (1 - share) / 2), math.ceil(n * (1 + share) / 2)) for n in shape)
     try:
         middles = [image.cropped(box) for image in sources]
@@ -114,11 +112,7 @@ def _curve(values: tuple[float, ...]) -> dict[str, Any] | None:
     return {"points": points, "low": low, "high": high}
 
 
-MOST_LISTED = 100
-
-
-def mosaic_page(mosaic: MosaicRecord, image: Image | None) -> str:
-    assert image
+def mosaic_page(mosaic: MosaicRecord, image: Image) -> str:
     lows, highs = (each[:, :-3:-1] for each in mosaic.poses.bounds(mosaic.scan.shapes))  # x, y
     names, seams = mosaic.names, []
     for seam in mosaic.seams:
@@ -150,6 +144,6 @@ def mosaic_page(mosaic: MosaicRecord, image: Image | None) -> str:
             },
             listed=sorted(
                 (s for s in seams if s["status"] != "good"), key=lambda s: str(s["status"])
-            )[:MOST_LISTED],
+            )[: PAGE.most_listed],
         )
     )

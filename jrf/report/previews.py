@@ -4,6 +4,7 @@ import base64
 import io
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.typing import ArrayLike
 from jrf import filters, geometry
 from jrf.core.arrays import Array, Floats, Pixels, Shape
 from jrf.core.image import Grid, Image
+from jrf.core.settings import CHUNKING
 from jrf.core.threads import SERIAL
 from jrf.filters import span_of
 from jrf.fusion.sources import grey_levels
@@ -21,9 +23,22 @@ from jrf.geometry import MatrixMap, PointMap
 from jrf.resampling.overview import overview_of
 from jrf.resampling.resample import sample
 
-LONGEST_SIDE = {2: 900, 3: 360}
-LONGEST_OVERVIEW = 2600
-LARGEST_WHOLE = 1 << 25  # pixels that are made grey at once
+
+@dataclass(frozen=True)
+class Page:
+    """What a report shows. These decide its size, and its share of the command's time."""
+
+    longest_side: tuple[int, int] = (900, 360)  # pixels of a view, in 2-D and in 3-D
+    longest_overview: int = 2600  # pixels of a mosaic's picture
+    cells: int = 24  # of a deformation's mesh, along the longest side
+    points_per_cell: int = 4
+    magnification: int = 20  # of a field in that mesh, at most
+    most_shown: int = 12  # images, the worst first
+    most_listed: int = 100  # seams that are not good
+    most_scored: int = 1 << 22  # source pixels that the metrics are taken on
+
+
+PAGE = Page()
 
 
 class Views:
@@ -32,7 +47,7 @@ class Views:
     def __init__(self, grid: Grid) -> None:
         ndim, sizes = len(grid.shape), geometry.spacings(grid.affine)
         lengths = sizes * grid.shape
-        pixel = lengths.max() / LONGEST_SIDE[ndim]
+        pixel = lengths.max() / PAGE.longest_side[ndim - 2]
         self.steps = (max(pixel, sizes.min() / 2) if ndim == 2 else pixel) / sizes
         counts = np.maximum(np.rint(grid.shape / self.steps), 1).astype(int)
         self.planes: list[tuple[Floats, tuple[int, ...]]] = []
@@ -76,17 +91,16 @@ def overview(image: Image) -> str:
     planes = []
     for channel in range(3) if image.rgb else [None]:
         plane = np.fmax.reduce(filters.volume(_small(image, channel)[0]))
-        while max(plane.shape) > LONGEST_OVERVIEW:
+        while max(plane.shape) > PAGE.longest_overview:
             plane = filters.reduce(plane, least_known=0.5)
         planes.append(plane)
     levels = np.stack(planes, -1) if image.rgb else planes[0]
-    low, high = span_of(levels, stretch=image.dtype != np.uint8)
-    return _url((levels - low) * (255 / (high - low)))
+    return _url(filters.to_levels(levels, span_of(levels, stretch=image.dtype != np.uint8)))
 
 
 def _small(image: Image, channel: int | None) -> tuple[Pixels, MatrixMap]:
     """Grey values that fit in memory, and the map to their indices from the image's."""
-    if math.prod(image.shape) > LARGEST_WHOLE:
+    if math.prod(image.shape) > 4 * CHUNKING.largest_chunk:
         image = image.deferred()
     if not image.is_lazy:
         grey = image.grey(channel, offset=0 if image.rgb else image.value_offset(channel))
@@ -103,10 +117,6 @@ def _url(levels: Array) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-CELLS, POINTS_PER_CELL = 24, 4  # along the longest side
-LARGEST_ZOOM = 20
-
-
 def meshes(to_index: PointMap, shape: Shape, views: Views) -> dict[str, Any]:
     """What a map does beyond the nearest affine one, in each of the planes that a report shows."""
     straight = MatrixMap(geometry.linearise(to_index, shape)).inverse
@@ -117,7 +127,7 @@ def meshes(to_index: PointMap, shape: Shape, views: Views) -> dict[str, Any]:
         shifts.append(np.nan_to_num(straight(to_index(points)) - points).reshape(own.shape))
     usual = np.percentile(np.concatenate([np.linalg.norm(s, axis=-1).ravel() for s in shifts]), 95)
     # A field is drawn larger, until it moves points by about half a cell.
-    zoom = int(np.clip(max(shape) / (2 * CELLS * usual + 1e-9), 1, LARGEST_ZOOM))
+    zoom = int(np.clip(max(shape) / (2 * PAGE.cells * usual + 1e-9), 1, PAGE.magnification))
     drawn = [
         _drawn(own + zoom * shift / views.steps, sides, upright=views.upright)
         for own, shift, (_, sides) in zip(places, shifts, views.planes, strict=True)
@@ -126,7 +136,7 @@ def meshes(to_index: PointMap, shape: Shape, views: Views) -> dict[str, Any]:
 
 
 def _mesh(sides: Shape) -> Floats:
-    pitch = max(sides) / (CELLS * POINTS_PER_CELL)
+    pitch = max(sides) / (PAGE.cells * PAGE.points_per_cell)
     axes = [np.arange(0, max(side - 1, pitch), pitch) for side in sides]
     return np.stack(np.meshgrid(*axes, indexing="ij"), -1)
 
@@ -138,25 +148,22 @@ def _drawn(points: Floats, sides: Shape, *, upright: bool) -> dict[str, Any]:
         sides = sides[:across] + sides[across + 1 :]
     height, width = sides[::-1] if upright else sides
     points = points * [1, -1] + [0, height] if upright else points[..., ::-1]
-    lines = [*points[::POINTS_PER_CELL], *points.swapaxes(0, 1)[::POINTS_PER_CELL]]
+    lines = [*points[:: PAGE.points_per_cell], *points.swapaxes(0, 1)[:: PAGE.points_per_cell]]
     path = "".join("M" + " ".join(f"{value:.1f}" for value in line.ravel()) for line in lines)
     return {"width": width, "height": height, "path": path}
 
 
-CAPTION_HEIGHT, GAP = 22, 6
-
-
-def contact_sheet(rows: Sequence[Sequence[tuple[str, ArrayLike]]]) -> Array:
+def contact_sheet(
+    rows: Sequence[Sequence[tuple[str, ArrayLike]]], caption: int = 22, gap: int = 6
+) -> Array:
     """Captioned pictures of one size, with values from 0 to 1, side by side."""
-    height, width = np.add(np.shape(rows[0][0][1])[:2], (CAPTION_HEIGHT, GAP)).tolist()
-    sheet = PIL.Image.new("RGB", (len(rows[0]) * width - GAP, len(rows) * height), "white")
+    height, width = np.add(np.shape(rows[0][0][1])[:2], (caption, gap)).tolist()
+    sheet = PIL.Image.new("RGB", (len(rows[0]) * width - gap, len(rows) * height), "white")
     for row, panels in enumerate(rows):
-        for column, (caption, pixels) in enumerate(panels):
+        for column, (text, pixels) in enumerate(panels):
             levels = (255 * np.nan_to_num(np.asarray(pixels)).clip(0, 1)).round().astype(np.uint8)
-            sheet.paste(
-                PIL.Image.fromarray(levels), (column * width, row * height + CAPTION_HEIGHT)
-            )
+            sheet.paste(PIL.Image.fromarray(levels), (column * width, row * height + caption))
             PIL.ImageDraw.Draw(sheet).text(
-                (column * width + 2, row * height + 3), caption, "black", font_size=15
+                (column * width + 2, row * height + 3), text, "black", font_size=15
             )
     return np.asarray(sheet)

@@ -12,11 +12,7 @@ from jrf.core.image import ALL_MISSING, Image
 from jrf.core.lazy import LazyArray
 from jrf.core.threads import Workers
 from jrf.errors import InputError
-from jrf.filters import RANGE_SAMPLE
-
-MOST_PIXELS = 1 << 21  # of an overview
-SHORTEST_HALVED = 40
-N_PATCHES, PATCH = 32, {2: (128, 128), 3: (4, 64, 64)}
+from jrf.resampling.settings import RESAMPLING
 
 
 @dataclass(frozen=True)
@@ -41,10 +37,13 @@ class Pass:
 def overview_of(image: Image, channel: int | None, workers: Workers) -> Overview:
     """From a level that is stored with the image, if it has one."""
     assert isinstance(image.pixels, LazyArray)
+    settings = RESAMPLING[image.ndim]
     stored = [image.changed(each, mask=None) for each in image.pixels.levels]
     if image.mask is not None or not stored:
         return pass_over(image, channel, workers).overview
-    level = ([each for each in stored if math.prod(each.shape) > MOST_PIXELS // 4] or [image])[-1]
+    level = (
+        [each for each in stored if math.prod(each.shape) > settings.overview // 4] or [image]
+    )[-1]
     found = pass_over(level, channel, workers).overview
     # Writers round the lengths of their levels up or down, and average whole pixels.
     ratios = np.divide(image.shape, level.shape)
@@ -76,17 +75,19 @@ def spread_boxes(shape: Shape, sides: Shape, count: int, multiple: int = 1) -> l
 
 def _read_all(image: Image, channel: int | None, workers: Workers) -> Pass:
     shape, halvings = image.shape, _halvings(image.shape, geometry.spacings(image.affine))
-    steps = np.prod([[1] * image.ndim, *halvings], 0)
+    steps, settings = np.prod([[1] * image.ndim, *halvings], 0), RESAMPLING[image.ndim]
     small = np.empty(-(-np.array(shape) // steps), np.float32)
-    places = filters.spread_places(math.prod(shape) - 2, RANGE_SAMPLE) + np.arange(3)[:, None]
+    places = (
+        filters.spread_places(math.prod(shape) - 2, filters.STRETCH.sample) + np.arange(3)[:, None]
+    )
     indices = np.array(np.unravel_index(places.ravel(), shape))
     neighbours, extremes = np.empty(places.size, np.float32), [np.nan, np.nan]
-    wanted = spread_boxes(shape, PATCH[image.ndim], N_PATCHES)
+    wanted = spread_boxes(shape, settings.patch, settings.n_patches)
     *depth, height, width = lazy.shape_of(wanted[0])
-    patches = np.full((N_PATCHES, *depth, height + 2, width), np.nan, np.float32)
+    patches = np.full((settings.n_patches, *depth, height + 2, width), np.nan, np.float32)
     offset = image.cropped(wanted[0]).value_offset(channel)
     chunk = np.minimum(-(-np.array(image.chunk_shape) // steps) * steps, shape)
-    chunk = lazy.grown(tuple(chunk.tolist()), shape, MOST_PIXELS / image.n_channels)
+    chunk = lazy.grown(tuple(chunk.tolist()), shape, settings.overview / image.n_channels)
     # Sorted by chunk, the sample's pixels in each are one run.
     homes = np.ravel_multi_index(
         tuple(indices // np.c_[list(chunk)]), tuple(-(-np.array(shape) // chunk))
@@ -123,9 +124,9 @@ def _read_all(image: Image, channel: int | None, workers: Workers) -> Pass:
 
 def _halvings(shape: Shape, sizes: Floats) -> list[list[int]]:
     """The steps of each reduction. An axis with thick pixels waits for the others to catch up."""
-    lengths, found = np.array(shape), []
-    while lengths.prod(dtype=float) > MOST_PIXELS:
-        long = lengths >= SHORTEST_HALVED
+    lengths, found, settings = np.array(shape), [], RESAMPLING[len(shape)]
+    while lengths.prod(dtype=float) > settings.overview:
+        long = lengths >= settings.shortest_halved
         steps = 1 + (long & (sizes <= 1.42 * sizes[long].min()))
         lengths, sizes = -(-lengths // steps), sizes * steps
         found.append(steps.tolist())

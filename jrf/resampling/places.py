@@ -6,13 +6,10 @@ import numpy as np
 
 from jrf import filters, geometry, kernels
 from jrf.core.arrays import Floats, Pixels, Shape
+from jrf.core.settings import CHUNKING
 from jrf.core.threads import Workers
 from jrf.geometry import PointMap
-
-TOLERANCE = 0.01  # pixels
-WIDEST = 4  # the lattice's points are at most 2 to this power apart
-N_PROBES = 256
-POINTS_PER_TASK = 1 << 14
+from jrf.resampling.settings import RESAMPLING
 
 
 def places_of(to_index: PointMap, shape: Shape, workers: Workers) -> kernels.Places:
@@ -24,11 +21,11 @@ def places_of(to_index: PointMap, shape: Shape, workers: Workers) -> kernels.Pla
     lattice = np.empty((len(shape), math.prod(counts)), np.float32)
 
     def task(start: int) -> None:
-        part = lattice[:, start : start + POINTS_PER_TASK]
+        part = lattice[:, start : start + CHUNKING.cached]
         indices = np.unravel_index(np.arange(start, start + part.shape[1]), counts)
         part[...] = to_index((np.array(indices, float).T - 1) * 2**shift).T
 
-    workers.map(task, range(0, lattice.shape[1], POINTS_PER_TASK))
+    workers.map(task, range(0, lattice.shape[1], CHUNKING.cached))
     near = np.ascontiguousarray(geometry.linearise(to_index, shape))
     return kernels.Places(near, filters.volumes(lattice.reshape(-1, *counts)), shift)
 
@@ -42,12 +39,14 @@ def everywhere(to_index: PointMap, shape: Shape, workers: Workers) -> Pixels:
 
 def _widest_shift(to_index: PointMap, shape: Shape) -> int:
     """By how well four points along each axis predict the one in their middle, at some probes."""
-    ndim = len(shape)
-    probes: Floats = np.random.default_rng(0).random((N_PROBES, ndim)) * (np.array(shape) - 1)
+    ndim, settings = len(shape), RESAMPLING[len(shape)]
+    probes: Floats = np.random.default_rng(0).random((settings.n_probes, ndim)) * (
+        np.array(shape) - 1
+    )
     middles, around = to_index(probes), np.multiply.outer([-1.5, -0.5, 0.5, 1.5], np.eye(ndim))
-    for shift in range(WIDEST, 0, -1):
+    for shift in range(settings.widest, 0, -1):
         points = probes + 2**shift * around[:, :, None]
         a, b, c, d = to_index(points.reshape(-1, ndim)).reshape(points.shape)
-        if np.abs((9 * (b + c) - a - d) / 16 - middles).max() <= TOLERANCE:
+        if np.abs((9 * (b + c) - a - d) / 16 - middles).max() <= settings.tolerance:
             return shift
     return 0

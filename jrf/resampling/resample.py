@@ -14,11 +14,12 @@ from jrf.resampling.places import places_of
 
 Interpolation = Literal["cubic", "linear", "nearest", "label"]
 
-REACH = 0.5  # a pixel covers this much beyond its centre
+HALF_PIXEL = 0.5  # a pixel covers this much beyond its centre
 SHORT_TYPES = (np.uint8, np.int16, np.uint16)  # which a kernel reads and writes as they are
 # The inverse of the cubic B-spline's filter decays as (sqrt 3 - 2)^|k|, to 2e-6 at 10 pixels.
 SPLINE_TAPS = (3**0.5 - 2) ** np.abs(np.arange(-10, 11))
 SPLINE_TAPS /= SPLINE_TAPS.sum()
+SPLINE_RADIUS = len(SPLINE_TAPS) // 2 + kernels.SPLINE_MARGIN  # how far beyond a point it looks
 
 
 def resample(
@@ -86,7 +87,7 @@ def _interpolate(
     if out.dtype in SHORT_TYPES and image.usable is None:
         pixels = np.ascontiguousarray(image.channels[channel], out.dtype)
         source = filters.volume(_prefiltered(pixels, to_index, out.shape, workers, cubic))
-        how = (places_of(to_index, out.shape, workers), cubic, REACH, *_limits(out))
+        how = (places_of(to_index, out.shape, workers), cubic, HALF_PIXEL, *_limits(out))
         outputs = (filters.volume(out), filters.volume(known.view(np.uint8)))
         workers.share(kernels.warp_rounded, source, *how, *outputs, size=out.size)
         return
@@ -137,10 +138,10 @@ def sample(
     workers: Workers,
     *,
     cubic: bool = False,
-    reach: float = REACH,
+    margin: float = HALF_PIXEL,
 ) -> None:
     """Values into a float `out`, or the nearest pixels' flat indices into an integer one."""
-    arguments = (places_of(to_index, out.shape, workers), cubic, reach, filters.volume(out))
+    arguments = (places_of(to_index, out.shape, workers), cubic, margin, filters.volume(out))
     workers.share(kernels.warp, filters.volume(source), *arguments, size=out.size)
 
 

@@ -13,7 +13,7 @@ from jrf import geometry
 from jrf.core import lazy
 from jrf.core.arrays import Box, Floats, Shape
 from jrf.core.image import Grid, Image
-from jrf.core.limits import MOST_PIXELS, check_shape
+from jrf.core.limits import check_shape
 from jrf.core.memory import Budget, Memory
 from jrf.core.method import Frame
 from jrf.core.threads import SERIAL, Workers
@@ -22,7 +22,8 @@ from jrf.geometry import Chain, MatrixMap, PointMap
 from jrf.io import inputs
 from jrf.io.inputs import ImageLike
 from jrf.resampling.places import everywhere
-from jrf.resampling.resample import Interpolation, resample
+from jrf.resampling.resample import SPLINE_RADIUS, Interpolation, resample
+from jrf.resampling.settings import RESAMPLING
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,7 @@ class Route:
                 f"The shape {moving.shape} needs 2 pixels along each axis to be moved."
             )
         with Workers(threads) as workers:
-            return route.move(moving, interpolation, workers, budget, budget.pixels)
+            return route.move(moving, interpolation, workers, budget)
 
     def move(
         self,
@@ -101,16 +102,15 @@ class Route:
         interpolation: Interpolation,
         workers: Workers,
         budget: Budget,
-        most: float,
+        n_results: int = 1,
     ) -> Image:
-        """`apply` without its checks. A result of more than `most` values is lazy."""
+        """`apply` without its checks. It is lazy unless `n_results` like it fit the budget."""
         to_source, labels = self.to_source, interpolation in ("nearest", "label")
         if not labels and isinstance(to_source, MatrixMap):
             whole = geometry.scaling([1] * image.ndim, to_source.matrix[:-1, -1].round())
             if np.allclose(to_source.matrix, whole, 0, 1e-7):
                 to_source, interpolation = MatrixMap(whole), "nearest"  # the values stay exact
-        size = math.prod(self.target.shape)
-        if not image.is_lazy and size * image.n_channels <= most and size <= MOST_PIXELS:
+        if not image.is_lazy and budget.holds(self.target.shape, image.n_channels * n_results):
             return resample(image, to_source, self.target, workers, interpolation)
 
         def make(box: Box) -> Image:
@@ -119,7 +119,7 @@ class Route:
                 return resample(*part_for(image, to_source, box), grid, own, interpolation)
 
         cost = (1 + shrinkage(to_source, self.target.shape)) * image.n_channels
-        chunk = budget.chunk(self.target.shape, cost, UNIT[image.ndim])
+        chunk = budget.plan(self.target.shape, cost, RESAMPLING[image.ndim].unit)
         return image.computed(self.target, make, chunk, labels=labels)
 
     def to_itk(self) -> str:
@@ -221,23 +221,22 @@ def _within(low: Floats, high: Floats, routes: Sequence[Route]) -> tuple[Floats,
     raise InputError('The images have no area in common. Use the frame "reference" or "union".')
 
 
-MARGIN = 20  # pixels that a spline and a rule's preparation look beyond a point
-ALIGNMENT = 16  # of a part's corner, so that holes in it are filled as in the whole
-UNIT = {2: (512, 512), 3: (16, 128, 128)}
-
-
 def part_for(image: Image, to_index: PointMap, box: Box) -> tuple[Image, PointMap]:
     """A part of the image, and the map to its indices from those within the box."""
     ones, shape = [1] * len(box), lazy.shape_of(box)
     from_box = geometry.compose(MatrixMap(geometry.scaling(ones, lazy.starts_of(box))), to_index)
     reached = from_box(geometry.outline(shape))
-    margin = MARGIN + 2 * math.ceil(shrinkage(from_box, shape) ** (1 / len(box)))
+    # `PreparingRule.prepare` may look 8 pixels further.
+    margin = SPLINE_RADIUS + 8 + 2 * math.ceil(shrinkage(from_box, shape) ** (1 / len(box)))
     last = np.array(image.shape)
     # Outside the image any small part will do, since none of it is used.
     low = np.fmin.reduce(reached, initial=np.inf).clip(0, last - 1).astype(int)
     high = np.fmax.reduce(reached, initial=0).clip(low + 1, last).astype(int)
     own = lazy.widened(
-        tuple(map(slice, low.tolist(), high.tolist())), margin, image.shape, ALIGNMENT
+        tuple(map(slice, low.tolist(), high.tolist())),
+        margin,
+        image.shape,
+        RESAMPLING[image.ndim].alignment,
     )
     to_part = MatrixMap(geometry.scaling(ones, -lazy.starts_of(own)))
     return image.cropped(own), geometry.compose(from_box, to_part)

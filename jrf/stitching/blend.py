@@ -1,6 +1,5 @@
 """Tiles into one image, by a feathered average. It works block by block, to bound its memory."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import product
@@ -11,17 +10,15 @@ from jrf import filters, geometry, kernels
 from jrf.core import lazy
 from jrf.core.arrays import Box, Floats, Pixels, Shape
 from jrf.core.image import Grid, Image
-from jrf.core.limits import MOST_PIXELS, check_shape
+from jrf.core.limits import check_shape
 from jrf.core.memory import Budget
+from jrf.core.settings import CHUNKING
 from jrf.core.threads import SERIAL, Workers
 from jrf.geometry import MatrixMap
-from jrf.resampling.resample import assembled, store, warp
+from jrf.resampling.resample import SPLINE_RADIUS, assembled, store, warp
 from jrf.stitching.poses import Poses
+from jrf.stitching.settings import STITCHING
 from jrf.stitching.shading import Shading
-
-BLOCK = {2: (512, 1024), 3: (64, 256, 256)}
-MOSAIC_SHARE = 0.6  # of the memory
-MARGIN = 12  # pixels that a spline looks beyond a block
 
 
 def blend(
@@ -42,7 +39,8 @@ def blend(
     check_shape(shape, 1, held=False)
     starts = np.ceil(lows - 0.5).astype(int).clip(0)
     stops = np.minimum(np.floor(highs + 1.5).astype(int), shape)
-    size, visitors = np.array(BLOCK[len(shape)]), defaultdict(list)
+    settings = STITCHING[len(shape)]
+    size, visitors = np.array(settings.block), defaultdict(list)
     for index, (start, stop) in enumerate(zip(starts // size, (stops - 1) // size, strict=True)):
         for block in product(*map(range, start, stop + 1)):
             visitors[block].append(index)
@@ -74,10 +72,9 @@ def blend(
             own.map(fill, product(*map(range, origin // size, -(-(origin + extents) // size))))
         return assembled(model, out, known, affine=affine)
 
-    count = math.prod(shape)
-    needed = count * (model.n_channels * model.dtype.itemsize + 1)
-    if budget and (model.is_lazy or needed > MOSAIC_SHARE * budget.limit or count > MOST_PIXELS):
-        chunk = budget.chunk(shape, model.n_channels, BLOCK[len(shape)])
+    bytes_each = (model.n_channels * model.dtype.itemsize + 1) / (2 * settings.tile_share)
+    if budget and (model.is_lazy or not budget.holds(shape, bytes_each / CHUNKING.value_bytes)):
+        chunk = budget.plan(shape, model.n_channels, settings.block)
         return model.computed(Grid(shape, affine, model.space), make, chunk)
     return make(tuple(slice(0, length) for length in shape))
 
@@ -88,8 +85,10 @@ def _add(
     """Add a tile's weighted channels and then its weights to sums (n_channels + 1, *shape)."""
     shape = sums.shape[1:]
     corners = geometry.apply(to_tile, geometry.corners(shape))
-    start = np.clip(np.floor(corners.min(0)).astype(int) - MARGIN, 0, np.subtract(tile.shape, 2))
-    stop = np.clip(np.ceil(corners.max(0)).astype(int) + MARGIN, start + 2, tile.shape)
+    start = np.clip(
+        np.floor(corners.min(0)).astype(int) - SPLINE_RADIUS, 0, np.subtract(tile.shape, 2)
+    )
+    stop = np.clip(np.ceil(corners.max(0)).astype(int) + SPLINE_RADIUS, start + 2, tile.shape)
     box = tuple(map(slice, start, stop))
     to_part = MatrixMap(geometry.scaling([1] * len(shape), -start) @ to_tile)
     part, values = tile.cropped(box), np.empty((len(shadings), *shape), np.float32)

@@ -9,14 +9,8 @@ import numpy as np
 
 from jrf import filters, kernels
 from jrf.core.arrays import Floats, Pixels
+from jrf.stitching.settings import STITCHING
 from jrf.ties import Match, Scan
-
-THINNEST = 7  # overlap, in pixels
-MOST_PEAKS = 4
-SHIFTS = {2: 700, 3: 2500}  # that one search compares
-GRAIN = {2: 7, 3: 18}  # the samples of band-passed noise that count as one
-RADIUS = {2: 3, 3: 2}  # of the surface that is interpolated
-LEAST_ERROR = 0.01  # pixels
 
 
 @dataclass(frozen=True)
@@ -48,12 +42,13 @@ def search(
     high: Floats,
     *,
     budget: int = 1,
-    most: int = MOST_PEAKS,
+    most: int | None = None,
 ) -> list[Peak]:
     """Peaks to about a pixel. A wide range is searched on smaller images first."""
     first, second = (scan.tiles[tile].shape for tile in pair)
-    lows = [max(each, THINNEST - n) for each, n in zip(low.tolist(), second, strict=True)]
-    highs = [min(each, n - THINNEST) for each, n in zip(high.tolist(), first, strict=True)]
+    thinnest, most = STITCHING[scan.ndim].thinnest, most or STITCHING[scan.ndim].most_peaks
+    lows = [max(each, thinnest - n) for each, n in zip(low.tolist(), second, strict=True)]
+    highs = [min(each, n - thinnest) for each, n in zip(high.tolist(), first, strict=True)]
     spans = [b - a for a, b in zip(lows, highs, strict=True)]
     if min(spans) < 0:
         return []
@@ -69,7 +64,7 @@ def search(
     surface = _correlate(*sides, [start[a] for a in order], [counts[a] for a in order])
     heights, samples = filters.volumes(surface.transpose(0, *(1 + order.index(a) for a in axes)))
     # Samples of a halved image are nearly independent.
-    grain = GRAIN[len(steps)] / min(math.prod(steps), 2 ** len(steps))
+    grain = STITCHING[scan.ndim].grain / min(math.prod(steps), 2 ** len(steps))
     coarse, peaks = max(steps) > 2 and any(spans[a] > 2 * steps[a] for a in axes), []
     for odds, place in sorted(kernels.find_peaks(heights, samples, grain), key=lambda x: -x[0])[
         :most
@@ -83,7 +78,7 @@ def search(
 def energies(scan: Scan, pair: Sequence[int], offset: Floats) -> tuple[float, float]:
     """The mean square of the detail in an overlap's plainer side, and in its sides' difference."""
     boxes, extents = scan.overlap(pair, offset)
-    if min(extents) < THINNEST:
+    if min(extents) < STITCHING[scan.ndim].thinnest:
         return 0.0, 0.0
     a, b = _sides(scan, pair, boxes, [[1] * len(offset)], np.argsort(extents).tolist())
     first, second, apart = (float(np.square(x).mean()) for x in (a, b, a - b))
@@ -106,7 +101,7 @@ def _halvings(extents: list[int], spans: list[float], budget: int) -> list[list[
     halvings = [[2 if extent >= 24 else 1 for extent in extents]]
     steps = halvings[0]
     while math.prod(s / t + 1 for s, t in zip(spans, steps, strict=True)) > (
-        budget * SHIFTS[len(spans)]
+        budget * STITCHING[len(spans)].shifts
     ):
         halvings.append([2 if e >= 24 * t else 1 for e, t in zip(extents, steps, strict=True)])
         if max(halvings[-1]) == 1:
@@ -141,10 +136,10 @@ def _correlate(a: Pixels, b: Pixels, start: list[int], counts: list[int]) -> Flo
 
 def _refined(scan: Scan, pair: Sequence[int], near: Floats) -> Match | None:
     """The peak of a polynomial through the correlations at whole shifts."""
-    ndim, whole, radius = len(near), np.rint(near), RADIUS[len(near)]
+    ndim, whole, radius = len(near), np.rint(near), STITCHING[scan.ndim].radius
     for _ in range(3):
         boxes, extents = scan.overlap(pair, whole)
-        if min(extents) < THINNEST:
+        if min(extents) < STITCHING[scan.ndim].thinnest:
             return None
         order = sorted(range(ndim), key=extents.__getitem__)
         a, b = _sides(scan, pair, boxes, [[1] * ndim], order)
@@ -164,13 +159,13 @@ def _refined(scan: Scan, pair: Sequence[int], near: Floats) -> Match | None:
         return None
     place, curvature = np.empty(ndim), np.empty((ndim, ndim))
     height = kernels.refine_peak(filters.volume(surface), _derivatives(radius), place, curvature)
-    count = forth[1].flat[0] / GRAIN[ndim]
+    count = forth[1].flat[0] / STITCHING[ndim].grain
     odds = kernels.peak_odds(height, count)
     if odds <= 0:
         return None
     height = min(height, 0.9999)
     strengths, axes = np.linalg.eigh(curvature * (count * height / (1 - height**2)))
-    strengths = 1 / (1 / np.maximum(strengths, 1e-6) + LEAST_ERROR**2)
+    strengths = 1 / (1 / np.maximum(strengths, 1e-6) + STITCHING[ndim].least_error ** 2)
     return Match(whole + place, axes * strengths @ axes.T, odds)
 
 

@@ -20,17 +20,14 @@ from jrf.errors import InputError
 from jrf.io import inputs
 from jrf.io.inputs import ImageLike
 from jrf.stitching.correlation import Peak, search
-from jrf.stitching.peaks import FAIR
 from jrf.stitching.poses import Poses, read_listing
+from jrf.stitching.settings import STITCHING
 from jrf.ties import Scan
 
 ORDERS = ("rows", "columns", "snake-rows", "snake-columns")
 CORNERS = ("top-left", "top-right", "bottom-left", "bottom-right")
 NAMED = r"(?<![a-z])(?:{})[_ -]?(\d+)"
 ROW, COLUMN = NAMED.format("row|r|y"), NAMED.format("column|col|c|x")
-# Seams to look at, and how widely: first a few, then more if those leave a doubt.
-SAMPLES = ((2, 1), (6, 1), (24, 2))
-LARGEST_OVERLAP = 0.7
 NO_OVERLAP = "The tiles do not overlap, or share no detail."
 
 
@@ -131,7 +128,7 @@ def signs_of(corner: str | None, scan: Scan) -> Floats:
     if corner not in (None, *CORNERS):
         raise InputError(f"corner is {corner!r}. Choose from {', '.join(CORNERS)}.")
     backward = [False, corner in CORNERS[2:], corner in CORNERS[1::2]]
-    return np.where(backward[-scan.stage.shape[1] :], -1.0, 1.0)
+    return np.where(backward[-scan.ndim :], -1.0, 1.0)
 
 
 def mirrored(scan: Scan, signs: Floats) -> Scan:
@@ -167,7 +164,7 @@ def on_grid(
 
 def oriented(scan: Scan, workers: Workers) -> Scan:
     """The scan with those stage axes reversed along which its tiles then fit clearly better."""
-    offsets, signs = scan.offsets(scan.stage), np.ones(scan.stage.shape[1])
+    offsets, signs = scan.offsets(scan.stage), np.ones(scan.ndim)
     along = np.abs(offsets / scan.shapes.max(0)).argmax(1)
 
     def odds(seams: Indices, signs: Floats, reach: Indices) -> float:
@@ -180,13 +177,13 @@ def oriented(scan: Scan, workers: Workers) -> Scan:
 
     for axis in np.unique(along):
         flipped = np.where(np.arange(len(signs)) == axis, -signs, signs)
-        for count, width in SAMPLES:
+        for count, width in STITCHING[scan.ndim].probes:
             seams = _spread(np.flatnonzero(along == axis), count)
             given, other = (odds(seams, way, width * scan.reach) for way in (signs, flipped))
-            if given > 1.3 * other + FAIR:
+            if given > 1.3 * other + STITCHING[scan.ndim].fair:
                 break
         else:
-            signs = flipped if other > 1.2 * given + FAIR else signs
+            signs = flipped if other > 1.2 * given + STITCHING[scan.ndim].fair else signs
     return mirrored(scan, signs)
 
 
@@ -197,7 +194,7 @@ def _step(
     across = scan.shapes.max(0) * np.where(unit == 0, 0.1, 0)
 
     def look(job: tuple[int, int]) -> list[Peak]:
-        ends = job[1] * np.outer([1 - LARGEST_OVERLAP, 0.98], unit)
+        ends = job[1] * np.outer([1 - STITCHING[scan.ndim].largest_overlap, 0.98], unit)
         return search(scan, pairs[job[0]], ends.min(0) - across, ends.max(0) + across, budget=8)
 
     sample = _spread(np.arange(len(pairs)), 12).tolist()
@@ -208,7 +205,7 @@ def _step(
     offsets, odds = np.array([p.offset for p in peaks]), np.array([p.odds for p in peaks])
     agree = (np.abs(offsets[:, None] - offsets) / scan.reach.clip(1)).max(2) <= 1
     best = agree[(agree @ odds**2).argmax()]
-    if odds[best].sum() < 1.5 * FAIR or best.sum() < min(2, len(pairs) - 1):
+    if odds[best].sum() < 1.5 * STITCHING[scan.ndim].fair or best.sum() < min(2, len(pairs) - 1):
         return None
     step: Floats = np.median(offsets[best], 0)
     return step
@@ -222,7 +219,6 @@ def _spread(items: Indices, count: int) -> Indices:
 Positions = ArrayLike | str | os.PathLike[str]
 
 LARGEST_VALUE = 1e12  # correlation sums squares
-TILE_SHARE = 0.3  # of the memory; the mosaic and its mask need as much again
 
 
 def as_tiles(given: Iterable[ImageLike], workers: Workers, budget: Budget) -> list[Image]:
@@ -234,7 +230,7 @@ def as_tiles(given: Iterable[ImageLike], workers: Workers, budget: Budget) -> li
         return inputs.as_image(items[index], subject, budget.pixels, LARGEST_VALUE)
 
     first = read(0)
-    room = int(TILE_SHARE * budget.limit / (first.pixels.size * first.dtype.itemsize))
+    room = budget.count(first.pixels.size * first.dtype.itemsize / STITCHING[first.ndim].tile_share)
     recent = lru_cache(max(room, 2))(read)
 
     def deferred(index: int) -> Image:

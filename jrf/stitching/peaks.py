@@ -5,20 +5,13 @@ import numpy as np
 from jrf.core.arrays import Floats
 from jrf.core.threads import Workers
 from jrf.stitching import correlation
+from jrf.stitching.settings import STITCHING
 from jrf.stitching.solver import Stage
 from jrf.ties import Match, Matches, Scan
 
-FAIR = 5.0  # log odds
-
 
 def peaks(scan: Scan, workers: Workers) -> Matches:
-    """They are measured once for a scan, since the verdicts need them whatever the placement."""
-    if not scan.measured:
-        scan.measured.extend(_measure(scan, workers))
-    return scan.measured
-
-
-def _measure(scan: Scan, workers: Workers) -> Matches:
+    """For each of ``scan.pairs``, its likely offsets."""
     pairs, widest = scan.pairs.tolist(), scan.shapes.min(0) / 3
     found: list[list[Match]] = [[] for _ in pairs]
 
@@ -33,7 +26,9 @@ def _measure(scan: Scan, workers: Workers) -> Matches:
     every, reach = list(range(len(pairs))), scan.reach.astype(float)
     look(every, scan.stage, reach)
     best = np.array([max((match.odds for match in each), default=0) for each in found])
-    weak = np.flatnonzero(best < max(FAIR, 0.6 * np.quantile(best, 0.75))).tolist()
+    weak = np.flatnonzero(
+        best < max(STITCHING[scan.ndim].fair, 0.6 * np.quantile(best, 0.75))
+    ).tolist()
     look(weak, Stage.fit(scan, found).positions, np.minimum(3 * reach, widest))
     stage = Stage.fit(scan, found)
     drift = np.abs(scan.offsets(stage.positions - scan.stage)).max()

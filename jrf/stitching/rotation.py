@@ -1,25 +1,22 @@
 """A small rotation for each tile, from a rigid registration of each overlap."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from jrf.core.arrays import Floats
 from jrf.core.image import Image
-from jrf.core.threads import Workers
+from jrf.core.method import Method
+from jrf.core.threads import SERIAL, Workers
 from jrf.errors import InputError
-from jrf.geometry import PointMap
-from jrf.stitching.peaks import peaks
+from jrf.registration.record import Settings
+from jrf.registration.run import register_group
 from jrf.stitching.poses import Poses
+from jrf.stitching.settings import STITCHING
 from jrf.stitching.solver import adjust, solve
 from jrf.ties import Match, Matches, Scan
 
-LARGEST_ROTATION = 0.1  # radians between neighbours
-SURE = 15  # log odds
-
-# Registers two images rigidly: the map from the first's indices to the second's, and its error.
-Rigid = Callable[[list[Image]], tuple[PointMap, float]]
+RIGID = Settings("rigid", Method(), "student-t", None, None, 0)
 
 
 @dataclass(frozen=True)
@@ -33,10 +30,10 @@ class _Joint:
     lever: float
 
 
-def rotated(scan: Scan, positions: Floats, rigid: Rigid, workers: Workers) -> tuple[Poses, Matches]:
+def rotated(scan: Scan, positions: Floats, workers: Workers) -> tuple[Poses, Matches]:
     """The poses, and the seams' matches for tiles that are rotated so."""
     jobs = zip(scan.pairs.tolist(), scan.offsets(positions), strict=True)
-    joints = workers.map(lambda job: _register(scan, rigid, *job), jobs)
+    joints = workers.map(lambda job: _register(scan, *job), jobs)
     poses, found = Poses.unrotated(positions), [joint for joint in joints if joint]
     if not found:
         raise InputError("No overlap is large and detailed enough to measure a rotation in.")
@@ -46,12 +43,12 @@ def rotated(scan: Scan, positions: Floats, rigid: Rigid, workers: Workers) -> tu
         np.array([joint.angle for joint in found]),
         weights[:, None, None] * np.eye(poses.angles.shape[1]),
         poses.angles,
-        LARGEST_ROTATION,
+        STITCHING[scan.ndim].largest_rotation,
     )
     rotations, matches = Poses(positions, angles).rotations(), []
-    for (a, b), joint, shifts in zip(scan.pairs, joints, peaks(scan, workers), strict=True):
+    for (a, b), joint, shifts in zip(scan.pairs, joints, scan.ties, strict=True):
         if joint:
-            matches.append([_match(scan, a, b, joint, rotations, SURE)])
+            matches.append([_match(scan, a, b, joint, rotations, STITCHING[scan.ndim].sure)])
         else:  # a correlation peak holds at the overlap's middle
             middles = [(_middle(scan, a, b, each.offset), each.odds) for each in shifts]
             matches.append([_match(scan, a, b, j, rotations, odds) for j, odds in middles])
@@ -70,20 +67,21 @@ def _middle(scan: Scan, a: int, b: int, offset: Floats) -> _Joint:
     return _Joint(first, second, np.zeros(0), error=0.2, lever=0)
 
 
-def _register(scan: Scan, rigid: Rigid, pair: list[int], offset: Floats) -> _Joint | None:
+def _register(scan: Scan, pair: list[int], offset: Floats) -> _Joint | None:
     boxes = scan.overlap(pair, offset)[0]
     try:
         parts = [
             Image(scan.grey(*each), channel_axis=None) for each in zip(pair, boxes, strict=True)
         ]
-        move, error = rigid(parts)
+        found = register_group(parts, RIGID, 0, None, SERIAL)
     except InputError:  # too thin, or blank
         return None
+    move, error = found.transforms[1], found.verdicts[1].error
     ndim, middle = len(offset), (np.array(parts[0].shape) - 1) / 2
     moved = move(middle + np.eye(ndim + 1, ndim, -1))
     back = moved[1:] - moved[0]  # the rotation from the second tile to the first
     angle = np.arcsin(((back - back.T) / 2)[np.triu_indices(ndim, 1)].clip(-1, 1))
-    if not error < 2 or np.abs(angle).max() > LARGEST_ROTATION:
+    if not error < 2 or np.abs(angle).max() > STITCHING[scan.ndim].largest_rotation:
         return None
     first, second = (
         place + [each.start for each in box] - (scan.shapes[tile] - 1) / 2

@@ -14,14 +14,13 @@ from jrf.evidence import Mass, combine
 from jrf.stitching import she
 from jrf.stitching.blend import blend
 from jrf.stitching.poses import Poses
+from jrf.stitching.settings import STITCHING
 from jrf.stitching.shading import Shading
 from jrf.stitching.verdicts import Seam, miss
 from jrf.ties import Matches, Scan
 
 SELECTIONS = ("default", "she", "she-interval")
 FRAME = ("good", "bad")
-RELIABILITY = (0.9, 0.3, 0.3)  # of seam residuals, loop closure and agreement
-EVEN = 1.5  # pixels of misfit at which good and bad are as likely, for tiles of 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +66,11 @@ def rank(
 
 
 def _evidence(scan: Scan, candidate: Candidate, everyone: Sequence[Candidate]) -> Mass:
-    offsets, even = scan.offsets(candidate.positions), EVEN * max(1, scan.shapes.max() / 512)
+    settings = STITCHING[scan.ndim]
+    offsets, even = (
+        scan.offsets(candidate.positions),
+        settings.even * max(1, scan.shapes.max() / 512),
+    )
     residuals = np.array([seam.residual for seam in candidate.seams])
     unlike = np.isnan(residuals) & np.array([s.status == "bad" for s in candidate.seams], bool)
     residuals[unlike] = scan.reach.max()
@@ -89,7 +92,9 @@ def _evidence(scan: Scan, candidate: Candidate, everyone: Sequence[Candidate]) -
         _mass(np.array(loops), 4 * even, 2),
         _mass(nearest, 4 * even, 2),
     )
-    return combine(*(mass.discount(r) for mass, r in zip(sources, RELIABILITY, strict=True)))
+    return combine(
+        *(mass.discount(r) for mass, r in zip(sources, settings.reliability, strict=True))
+    )
 
 
 def _mass(misses: Floats, even: float, power: int) -> Mass:
@@ -105,9 +110,9 @@ def _similarities(
     if any(tile.is_lazy for tile in scan.tiles):
         raise InputError("The paper's selection needs whole mosaics in memory. Take the default.")
     greys = [tile.grey(scan.channel) for tile in scan.tiles]
-    ranges = np.array([filters.robust_range(grey, 0.001) for grey in greys])
-    low, high = np.nanmin(ranges), np.nanmax(ranges)
-    tiles = [Image((grey - low) * (255 / (high - low or 1)), channel_axis=None) for grey in greys]
+    ranges = np.array([filters.robust_range(grey, filters.STRETCH.tail) for grey in greys])
+    span = np.nanmin(ranges), np.nanmax(ranges)
+    tiles = [Image(filters.to_levels(grey, span), channel_axis=None) for grey in greys]
     frame = Poses.unrotated(candidates[0].positions).from_zero(scan.shapes).positions
     shape, mosaics = tuple((frame + scan.shapes).max(0).astype(int).tolist()), []
     for each in candidates:

@@ -20,16 +20,12 @@ from jrf.geometry import MatrixMap
 from jrf.io import inputs
 from jrf.io.inputs import ImageLike
 from jrf.resampling.resample import sample
+from jrf.stitching.settings import FLAT_FIELD
 from jrf.ties import Scan
 
-DEGREE = 4
+DEGREE = len(FLAT_FIELD.power_spreads)
 POWERS = np.array([(i, d - i) for d in range(1, DEGREE + 1) for i in range(d + 1)])
-BLOCKS = (4, 16)  # across an overlap, and along it
-GAIN_SPREADS = (0.01, 0.3)  # the least, and the first guess
-LARGEST_RATIO = 4  # between two tiles' values of one place
 HELD = 1e-7  # the spread of what is not estimated
-# Overlaps cannot see a pattern that repeats with the grid, so high powers are held near zero.
-POWER_SPREADS = np.array([0.3, 0.3, 0.02, 0.02])[POWERS.sum(1) - 1]
 
 
 @dataclass(frozen=True)
@@ -67,14 +63,16 @@ def estimate(scan: Scan, given: Shading, *, gains: bool, flat: bool, workers: Wo
         return given
     tiles, means, basis = (np.concatenate(each) for each in zip(*blocks, strict=True))
     # Such gaps come from a dropped frame, and signed values such as heights are not light.
-    known = means.max(1) < LARGEST_RATIO * means.min(1)
+    known = means.max(1) < FLAT_FIELD.largest_ratio * means.min(1)
     if not known.any() or np.nanquantile(means, 0.02) < -0.05 * means[known].mean():
         return given
     tiles, means, basis = tiles[known], means[known], basis[known]
     spreads = np.concatenate(
         [
-            np.full(len(scan.tiles), GAIN_SPREADS[1] if gains else HELD),
-            POWER_SPREADS if flat else np.full(len(POWERS), HELD),
+            np.full(len(scan.tiles), FLAT_FIELD.gain_spreads[1] if gains else HELD),
+            np.take(FLAT_FIELD.power_spreads, POWERS.sum(1) - 1)
+            if flat
+            else np.full(len(POWERS), HELD),
             [0.3 if gains and flat else HELD],
         ]
     )
@@ -133,7 +131,9 @@ def _blocks(
     boxes, extents = scan.overlap(pair, offset)
     if min(extents) < 1:
         return None
-    counts = np.minimum(BLOCKS if extents[-2] < extents[-1] else BLOCKS[::-1], extents[-2:])
+    counts = np.minimum(
+        FLAT_FIELD.blocks if extents[-2] < extents[-1] else FLAT_FIELD.blocks[::-1], extents[-2:]
+    )
     edges = [np.arange(n + 1) * extent // n for n, extent in zip(counts, extents[-2:], strict=True)]
     means, terms = [], []
     for tile, box in zip(pair, boxes, strict=True):
@@ -176,17 +176,12 @@ def _fit(tiles: Indices, means: Floats, basis: Floats, spreads: Floats) -> Float
         )
         values -= spsolve(normal.tocsc(), gradient, permc_spec="MMD_AT_PLUS_A")
         if spreads[0] > HELD:
-            spreads[:count] = max(GAIN_SPREADS[0], 1.5 * values[:count].std())
+            spreads[:count] = max(FLAT_FIELD.gain_spreads[0], 1.5 * values[:count].std())
     dark = np.clip(values[-1], 0, darkest)
     if abs(dark - values[-1]) > 1e-3:  # fit the rest again, with it held at its bound
         values = _fit(tiles, means - dark, basis, np.append(spreads[:-1], HELD))
     values[-1] = dark
     return values
-
-
-CELLS = 24  # along each side of a tile
-FEWEST_TILES, MOST_TILES = 8, 128
-LEAST_AGREEMENT = 0.35
 
 
 def common_pattern(scan: Scan, shading: Shading, workers: Workers) -> Pixels | None:
@@ -195,11 +190,11 @@ def common_pattern(scan: Scan, shading: Shading, workers: Workers) -> Pixels | N
     The median over the tiles is taken of gradients, since a sample may cover half of them, but its
     edges do not. It counts only if the scan's halves agree on it, both ways.
     """
-    shape = scan.tiles[0].shape[-2:]
-    if len(scan.tiles) < FEWEST_TILES or (scan.shapes[:, -2:] != shape).any() or min(shape) < CELLS:
+    shape, cells, (fewest, most) = scan.tiles[0].shape[-2:], FLAT_FIELD.cells, FLAT_FIELD.n_tiles
+    if len(scan.tiles) < fewest or (scan.shapes[:, -2:] != shape).any() or min(shape) < cells:
         return None
-    chosen = np.unique(np.linspace(0, len(scan.tiles) - 1, MOST_TILES).astype(int))
-    edges = [np.arange(CELLS + 1) * length // CELLS for length in shape]
+    chosen = np.unique(np.linspace(0, len(scan.tiles) - 1, most).astype(int))
+    edges = [np.arange(cells + 1) * length // cells for length in shape]
 
     def thumbnail(index: int) -> Floats:
         tile = scan.tiles[index]
@@ -214,12 +209,12 @@ def common_pattern(scan: Scan, shading: Shading, workers: Workers) -> Pixels | N
     logs = np.log(small + 0.02 * small.mean())
     slopes = np.hstack([np.diff(logs, axis=axis).reshape(len(logs), -1) for axis in (1, 2)])
     agreement = min(_agreement(slopes[np.argsort(x)]) for x in scan.stage[chosen, -2:].T)
-    if agreement < LEAST_AGREEMENT:
+    if agreement < FLAT_FIELD.least_agreement:
         return None
     typical = np.median(slopes, 0)
     variance = (1.86 * np.median(np.abs(slopes - typical), 0)) ** 2 / len(slopes)  # of a median
     field = _integrated(typical**3 / (typical**2 + variance + 1e-20))
-    flat, steps = np.empty(shape, np.float32), CELLS / np.array(shape)
+    flat, steps = np.empty(shape, np.float32), cells / np.array(shape)
     # A border that goes on in a straight line, for the half cell beyond the last centres.
     padded = np.exp(np.pad(field, 1, "reflect", reflect_type="odd")).astype(np.float32)
     sample(padded, MatrixMap(geometry.scaling(steps, (steps + 1) / 2)), flat, SERIAL)
@@ -236,9 +231,9 @@ def _agreement(slopes: Floats) -> float:
 
 def _integrated(slopes: Floats) -> Floats:
     """The field of mean 0 whose steps down and across are nearest to these."""
-    step = np.diff(np.eye(CELLS), axis=0)
+    step = np.diff(np.eye(cells := FLAT_FIELD.cells), axis=0)
     down, across = np.split(slopes, 2)
-    source = step.T @ down.reshape(CELLS - 1, CELLS) + across.reshape(CELLS, CELLS - 1) @ step
+    source = step.T @ down.reshape(cells - 1, cells) + across.reshape(cells, cells - 1) @ step
     rates, waves = np.linalg.eigh(step.T @ step)
     total = rates[:, None] + rates
     total[0, 0] = np.inf

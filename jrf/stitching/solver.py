@@ -14,9 +14,9 @@ from typing import Self
 import numpy as np
 
 from jrf.core.arrays import Floats, Indices
+from jrf.core.components import DisjointSet
+from jrf.stitching.settings import STITCHING
 from jrf.ties import Match, Matches, Scan
-
-FREEDOM = 6  # of the jitter's Student-t distribution
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Stage:
         best = [max(matches[seam], key=lambda match: match.odds) for seam in seams]
         given = scan.offsets(scan.stage)[seams]
         errors = np.array([match.offset for match in best]) - given
-        odds = np.array([match.odds for match in best]).clip(0.1, 15)
+        odds = np.array([match.odds for match in best]).clip(0.1, STITCHING[scan.ndim].sure)
         ridge = np.eye(given.shape[1]) * scan.shapes.max() ** 2 * 0.5
         misses = np.linalg.norm(errors, axis=1)
         for _ in range(5):
@@ -48,14 +48,10 @@ class Stage:
 
     def log_prior(self, misses: Floats) -> Floats:
         """Of offsets that lie (..., ndim) from the expected ones, against their lying on them."""
-        distance2 = np.square(misses).sum(-1) / (FREEDOM * self.jitter**2)
-        prior: Floats = -(FREEDOM + misses.shape[-1]) / 2 * np.log1p(distance2)
+        dof, ndim = STITCHING[misses.shape[-1]].jitter_dof, misses.shape[-1]
+        distance2 = np.square(misses).sum(-1) / (dof * self.jitter**2)
+        prior: Floats = -(dof + ndim) / 2 * np.log1p(distance2)
         return prior
-
-
-AGREEMENT = 3.0  # pixels
-LEAST_ODDS = 1.0
-MOST_VOTERS = 12
 
 
 @dataclass(frozen=True)
@@ -76,22 +72,22 @@ def agreed(scan: Scan, matches: Matches, stage: Stage) -> list[Match | None]:
     components.join_all()
     chosen: list[Match | None] = []
     for (a, b), found, offset in zip(pairs, matches, scan.offsets(components.places), strict=True):
-        near = [m for m in found if math.dist(m.offset, offset) < 2 * AGREEMENT]
-        joined = components.home[a] == components.home[b]
+        near = [m for m in found if math.dist(m.offset, offset) < 2 * components.settings.agreement]
+        joined = components.connected(a, b)
         chosen.append(
             min(near, key=lambda m: math.dist(m.offset, offset)) if near and joined else None
         )
     return chosen
 
 
-class _Components:
+class _Components(DisjointSet):
     def __init__(
         self, pairs: list[list[int]], options: Sequence[Sequence[_Option]], places: Floats
     ) -> None:
         self.pairs, self.options, self.places = pairs, options, places  # within each component
-        self.home = list(range(len(places)))
-        self.members = [[tile] for tile in self.home]
-        self.borders: list[dict[int, list[int]]] = [{} for _ in self.home]  # seams, by neighbour
+        super().__init__(len(places))
+        self.settings = STITCHING[places.shape[1]]
+        self.borders: list[dict[int, list[int]]] = [{} for _ in self.roots]  # seams, by neighbour
         self.queue: list[tuple[float, int, int, int, int]] = []
         self.order = count()
         for seam, (a, b) in enumerate(pairs):
@@ -103,7 +99,7 @@ class _Components:
         while self.queue:
             _, _, a, b, n_seams = heapq.heappop(self.queue)
             if len(self.borders[a].get(b, ())) == n_seams:
-                self._join(*sorted((a, b), key=lambda component: -len(self.members[component])))
+                self._join(*sorted((a, b), key=lambda component: -len(self.subset(component))))
 
     def _offer(self, a: int, b: int) -> None:
         lead = self._vote(a, b)[1]
@@ -113,23 +109,30 @@ class _Components:
     def _vote(self, a: int, b: int) -> tuple[list[float], float]:
         """The shift that brings component b to a, and its lead over the next; negative if weak."""
         votes = []
-        for seam in self.borders[a][b][:MOST_VOTERS]:
+        for seam in self.borders[a][b][: self.settings.most_voters]:
             first, second = self.pairs[seam]
-            sign, now = 1 if self.home[first] == a else -1, self.places[second] - self.places[first]
+            sign, now = (
+                1 if self.roots[first] == a else -1,
+                self.places[second] - self.places[first],
+            )
             votes += [((sign * (o.offset - now)).tolist(), o) for o in self.options[seam]]
         tally = []
         for shift, _ in votes:
-            same = [option for other, option in votes if math.dist(shift, other) < AGREEMENT]
+            same = [
+                option
+                for other, option in votes
+                if math.dist(shift, other) < self.settings.agreement
+            ]
             tally.append((sum(o.odds + o.prior / len(same) for o in same), shift))
         odds, best = max(tally)
-        others = [each for each, shift in tally if math.dist(shift, best) >= AGREEMENT]
-        return best, odds - max([0, *others]) if odds >= LEAST_ODDS else -1
+        others = [
+            each for each, shift in tally if math.dist(shift, best) >= self.settings.agreement
+        ]
+        return best, odds - max([0, *others]) if odds >= self.settings.least_odds else -1
 
     def _join(self, large: int, small: int) -> None:
-        self.places[self.members[small]] += self._vote(large, small)[0]
-        for tile in self.members[small]:
-            self.home[tile] = large
-        self.members[large] += self.members[small]
+        self.places[self.subset(small)] += self._vote(large, small)[0]
+        self.merge(large, small)
         borders, self.borders[small] = self.borders[small], {}
         for other, seams in borders.items():
             del self.borders[other][small]

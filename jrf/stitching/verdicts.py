@@ -7,10 +7,11 @@ from typing import Literal
 import numpy as np
 
 from jrf.core.arrays import Floats
+from jrf.core.components import DisjointSet
 from jrf.stitching.correlation import energies
-from jrf.stitching.peaks import FAIR
+from jrf.stitching.settings import STITCHING
 from jrf.stitching.solver import Stage
-from jrf.ties import Match, Matches, Scan, parts
+from jrf.ties import Match, Matches, Scan
 
 Status = Literal["good", "bad", "unverifiable"]
 RUNNER_UP = 0.75  # of the best peak's odds
@@ -34,11 +35,15 @@ def judge_seams(scan: Scan, peaks: Matches, positions: Floats) -> tuple[Seam, ..
         peaks, scan.offsets(positions), scan.offsets(stage.positions), strict=True
     ):
         odds = [match.odds + float(stage.log_prior(match.offset - expected)) for match in found]
-        least = max(FAIR, RUNNER_UP * max(odds, default=0))
+        least = max(STITCHING[scan.ndim].fair, RUNNER_UP * max(odds, default=0))
         strong = [miss(m, offset) for m, each in zip(found, odds, strict=True) if each >= least]
         # A peak that is far from the stage's guess can still confirm an offset.
         highest = max((match.odds for match in found), default=0)
-        close = [miss(m, offset) for m in found if m.odds >= max(FAIR, RUNNER_UP * highest)]
+        close = [
+            miss(m, offset)
+            for m in found
+            if m.odds >= max(STITCHING[scan.ndim].fair, RUNNER_UP * highest)
+        ]
         close = [each for each in close if each <= tolerance]
         residuals.append(min(strong + close, default=math.nan))
         ambiguous.append(not strong or max(odds) - sorted([0, *odds])[-2] < 2)
@@ -56,7 +61,11 @@ def judge_seams(scan: Scan, peaks: Matches, positions: Floats) -> tuple[Seam, ..
 
 def _unlike(scan: Scan, peaks: Matches, positions: Floats, met: list[int]) -> list[int]:
     """Seams without a peak whose sides both have clear detail, as when the layout is wrong."""
-    silent = [seam for seam, found in enumerate(peaks) if all(m.odds < FAIR for m in found)]
+    silent = [
+        seam
+        for seam, found in enumerate(peaks)
+        if all(m.odds < STITCHING[scan.ndim].fair for m in found)
+    ]
     if not silent or not met:
         return []
     offsets = scan.offsets(positions)
@@ -72,8 +81,7 @@ def judge_tiles(count: int, seams: tuple[Seam, ...]) -> tuple[Status, ...]:
         np.array([(s.first, s.second) for s in seams if s.status == status], np.intp).reshape(-1, 2)
         for status in ("good", "bad")
     )
-    part = parts(count, good)
-    main = part == np.bincount(part).argmax()
+    main = np.isin(np.arange(count), DisjointSet(count, good.tolist()).components()[0])
     n_good, n_bad = (np.bincount(each.ravel(), minlength=count) for each in (good, bad))
     return tuple(
         "good" if inside and g > b else "bad" if b else "unverifiable"

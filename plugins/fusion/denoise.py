@@ -8,13 +8,23 @@ import numpy as np
 from jrf import Workers, filters, kernels
 from jrf.core.arrays import Floats, Pixels
 
-BLOCK, N_BLOCKS = 16, 128
-DENSE = 7.0  # grey levels of noise that nine blocks in ten must have
-DOF, SPREAD = 4, 1.8  # of the Student-t; its scale is this many times the noise level
-SLOPE = 1.3  # makes up for what the weights take from small differences
-STRENGTH = 0.9  # the noise variance that shrinkage assumes, over the one measured
-N_LEVELS = {2: 4, 3: 2}
-CHUNK = 1 << 16
+
+@dataclass(frozen=True)
+class Denoising:
+    """The noisy column of ``benchmarks/fusion.py`` moves with these."""
+
+    block: int = 16  # pixels: the side of those in which the noise is measured
+    n_blocks: int = 128
+    dense: float = 7.0  # grey levels of noise that nine blocks in ten must have
+    dof: float = 4  # of the Student-t that takes off the tails
+    spread: float = 1.8  # its scale, over the noise level
+    slope: float = 1.3  # makes up for what its weights take from small differences
+    strength: float = 0.9  # the noise variance that shrinkage assumes, over the one measured
+    n_levels: tuple[int, int] = (4, 2)  # of wavelets in 2-D and 3-D; deeper ones hold no noise
+    chunk: int = 1 << 16  # pixels that stay in the cache
+
+
+DENOISING = Denoising()
 
 
 def noise_level(image: Pixels) -> float:
@@ -22,37 +32,39 @@ def noise_level(image: Pixels) -> float:
 
     Fine texture looks like noise, but seldom covers a whole image.
     """
-    planes = filters.volume(image)
-    room = np.subtract(planes.shape, (0, BLOCK - 1, BLOCK - 1))
+    planes, side = filters.volume(image), DENOISING.block
+    room = np.subtract(planes.shape, (0, side - 1, side - 1))
     if room.min() < 1:
         return 0.0
-    corners = (np.arange(N_BLOCKS)[:, None] * filters.SPREAD % 1 * room).astype(int)
-    windows = np.lib.stride_tricks.sliding_window_view(planes, (BLOCK, BLOCK), (1, 2))
+    corners = (np.arange(DENOISING.n_blocks)[:, None] * filters.SPREAD % 1 * room).astype(int)
+    windows = np.lib.stride_tricks.sliding_window_view(planes, (side, side), (1, 2))
     blocks = windows[tuple(corners.T)]
     # For white noise, the median of this mixed difference is 4.05 standard deviations.
     detail = np.abs(np.diff(np.diff(blocks[np.isfinite(blocks).all((1, 2))], 2, 1), 2, 2))
-    if len(detail) < N_BLOCKS // 16:
+    if len(detail) < DENOISING.n_blocks // 16:
         return 0.0
     levels = np.sort(np.sort(detail.reshape(len(detail), -1))[:, detail[0].size // 2]) / 4.05
-    return float(levels[len(levels) * 2 // 3]) if levels[len(levels) // 10] > DENSE else 0.0
+    return (
+        float(levels[len(levels) * 2 // 3]) if levels[len(levels) // 10] > DENOISING.dense else 0.0
+    )
 
 
 def without_tails(image: Pixels, level: float, workers: Workers) -> Pixels:
     """One Student-t weighted step about a median, which leaves nearly Gaussian noise."""
     out = np.empty_like(image)
     workers.share(kernels.median_planes, filters.volume(image), filters.volume(out), size=out.size)
-    scale2 = np.float32((SPREAD * level) ** 2)
+    scale2, dof = np.float32((DENOISING.spread * level) ** 2), DENOISING.dof
 
     def step(start: int) -> None:
         own, pilot = (
-            image.reshape(-1)[start : start + CHUNK],
-            out.reshape(-1)[start : start + CHUNK],
+            image.reshape(-1)[start : start + DENOISING.chunk],
+            out.reshape(-1)[start : start + DENOISING.chunk],
         )
         np.copyto(pilot, own, where=np.isnan(pilot))
         gap = own - pilot
-        pilot += gap * np.float32(SLOPE * DOF) / (DOF + gap * gap / scale2)
+        pilot += gap * np.float32(DENOISING.slope * dof) / (dof + gap * gap / scale2)
 
-    workers.map(step, range(0, out.size, CHUNK))
+    workers.map(step, range(0, out.size, DENOISING.chunk))
     return out
 
 
@@ -65,15 +77,18 @@ class SharedNoise:
     axes: Floats
 
     @classmethod
-    def fit(cls, sources: Pixels, levels: list[float], workers: Workers) -> Self:
-        """From complete sources, or a sample of them, and their noise levels."""
+    def fit(cls, sources: Pixels, workers: Workers) -> Self:
+        """From the sources, or a sample of them. It fills in what a noisy one is missing."""
+        levels = [noise_level(source) for source in sources]
         noisy = [index for index, level in enumerate(levels) if level]
         scales = np.array(levels)[noisy]
         if not noisy:
             return cls(noisy, scales, np.eye(0))
+        for index in noisy:
+            filters.inpaint(sources[index], workers)
         coarse = np.array([filters.reduce(sources[index], workers) for index in noisy])
         details = np.diff(coarse).reshape(len(noisy), -1)
-        details = details[:, :: details.shape[1] // CHUNK + 1] / scales[:, None]
+        details = details[:, :: details.shape[1] // DENOISING.chunk + 1] / scales[:, None]
         return cls(noisy, scales, np.linalg.eigh(np.einsum("dn,en->de", details, details))[1])
 
     def remove(self, sources: Pixels, workers: Workers) -> None:
@@ -92,13 +107,13 @@ class SharedNoise:
 def _noise(level: Pixels, depth: int, workers: Workers) -> Pixels:
     """The noise in a level of an image whose own noise has unit variance."""
     shift, below = 2**depth, None
-    if depth + 1 < N_LEVELS[level.ndim]:
+    if depth + 1 < DENOISING.n_levels[level.ndim - 2]:
         taps = np.zeros(max(shift, 2) + 1)
         taps[[-1 - shift, -1]] = 0.5
         smooth = filters.correlate(level, [taps] * level.ndim, workers)
         below = filters.volume(_noise(smooth, depth + 1, workers))
         del smooth
-    out, variance = np.empty_like(level), STRENGTH / (2 * shift) ** level.ndim
+    out, variance = np.empty_like(level), DENOISING.strength / (2 * shift) ** level.ndim
     arguments = filters.volume(level), below, shift, variance, filters.volume(out)
     workers.share(kernels.haar_noise, *arguments, size=out.size)
     return out
@@ -109,8 +124,8 @@ def _mix(images: list[Pixels], matrix: Floats, workers: Workers) -> None:
     single = matrix.astype(np.float32)
 
     def chunk(start: int) -> None:
-        parts = [image.reshape(-1)[start : start + CHUNK] for image in images]
+        parts = [image.reshape(-1)[start : start + DENOISING.chunk] for image in images]
         for part, mixed in zip(parts, np.einsum("de,en->dn", single, np.array(parts)), strict=True):
             part[...] = mixed
 
-    workers.map(chunk, range(0, images[0].size, CHUNK))
+    workers.map(chunk, range(0, images[0].size, DENOISING.chunk))

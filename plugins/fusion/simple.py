@@ -6,9 +6,10 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from jrf import Scene, Workers, filters, kernels
+from jrf import Scene, Workers, kernels
 from jrf.core.arrays import Box, Pixels
 from jrf.fusion import bands
+from jrf.fusion.whole import fuse_as_one_chunk
 from jrf.hookspecs import ChunkFusion
 
 
@@ -34,9 +35,7 @@ class Laplacian:
     """The papers' baseline LP: the largest detail at each level, and the mean of the coarsest."""
 
     def fuse(self, sources: Pixels, workers: Workers) -> Pixels:
-        for source in sources:
-            filters.inpaint(source, workers)
-        return bands.fuse_bands(sources, bands.strongest, workers)
+        return fuse_as_one_chunk(self, sources, workers)
 
     def survey(self, scene: Scene, workers: Workers) -> ChunkFusion:
         coarse = scene.gather(lambda chunk: at_level(chunk, scene.depth, workers), workers)

@@ -15,7 +15,6 @@ from jrf.geometry import Chain, MatrixMap, NewtonInverse
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-FIRST_CELLS = 2  # along the frame's longest axis
 LEAST_STRETCH = 0.1  # what is left of an edge between two nodes, beyond its sideways parts
 PADDING = 2  # copies of the outer nodes, so that the field levels off smoothly beyond them
 # Row k has the k-th power's share in each of the four nodes about a point.
@@ -114,9 +113,10 @@ class BSpline:
     """An affine map after a field that cannot fold."""
 
     linear_start: str = "affine"
+    first_cells: int = 2  # along the frame's longest axis: the fewest that can bend
 
     def start(self, matrix: Floats, shape: Shape) -> Spline:
-        spacing = (max(shape) - 1) / FIRST_CELLS
+        spacing = (max(shape) - 1) / self.first_cells
         return Spline(matrix, np.zeros((*_counts(shape, spacing), len(shape))), spacing, shape)
 
     def from_dict(self, stored: Mapping[str, Any]) -> Spline:

@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 import jrf
 from jrf.cli import app
+from jrf.experiments import displace
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -51,6 +52,16 @@ def test_its_components_work_by_name_and_after_loading(example_plugin, barrel, t
     assert_array_equal(loaded.apply(images[1], source=1), result.aligned[1])
     assert type(loaded.model.joint.family).__name__ == "Laplace"
     assert_array_equal(loaded.fused, result.fuse(rule="contrast"))
+
+
+def test_its_cost_term_registers_by_name(example_plugin, scene, tmp_path):
+    trial = displace([scene[0], scene[0] ** 2, 0.5 * scene[0]], shift=5, degrees=3)
+    result = jrf.register(trial.images, transform="rigid", method=jrf.Method("correlation"))
+    result.save(tmp_path)
+
+    assert trial.apd(result.map_points) < 0.05
+    assert [verdict.status for verdict in result.verdicts] == ["ok"] * 3
+    assert jrf.load(tmp_path).settings.method.cost == "correlation"
 
 
 def test_its_components_work_on_the_command_line(example_plugin, barrel, tmp_path, monkeypatch):

@@ -149,8 +149,7 @@ def test_dense_noise_is_measured_and_removed_better_than_by_a_median(rng, shape)
     )
     noisy = (clean + 12 * rng.standard_t(3, clean.shape)).astype(np.float32)
     restored = np.array([denoise.without_tails(x, denoise.noise_level(x), SERIAL) for x in noisy])
-    levels = [denoise.noise_level(x) for x in restored]
-    denoise.SharedNoise.fit(restored, levels, SERIAL).remove(restored, SERIAL)
+    denoise.SharedNoise.fit(restored, SERIAL).remove(restored, SERIAL)
     assert np.std(restored - clean) < np.std(ndimage.median_filter(noisy, 3, axes=(-2, -1)) - clean)
 
 
@@ -158,7 +157,7 @@ def test_dense_noise_is_measured_and_removed_better_than_by_a_median(rng, shape)
 def test_the_haar_levels_add_up_to_all_the_detail(rng, shape):
     # Far below the assumed noise, everything but the coarsest mean is noise.
     image = rng.normal(0, 1e-3, shape).astype(np.float32)
-    side = 2 ** denoise.N_LEVELS[len(shape)]
+    side = 2 ** denoise.DENOISING.n_levels[len(shape) - 2]
     smooth = image
     for axis in range(len(shape)):
         smooth = ndimage.correlate1d(smooth, np.bartlett(2 * side + 1) / side, axis)

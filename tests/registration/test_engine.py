@@ -1,17 +1,23 @@
 """The window kernels and the transforms, against closed forms and finite differences."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+from jrf.plugins.costs.covariance import LocalCovariance
+from jrf.plugins.costs.intensity import JointIntensity
 from numpy.testing import assert_allclose
 from scipy import ndimage, stats
 
-from jrf import hookspecs, kernels, registry
+from jrf import Method, hookspecs, kernels, registry
 from jrf.core.threads import SERIAL
 from jrf.geometry import lattice
 from jrf.registration.data.group import Group
 from jrf.registration.data.pyramid import Pyramid
-from jrf.registration.data.windows import Batch, Windows
-from jrf.registration.terms import JointIntensity, LocalCovariance, Pull
+from jrf.registration.data.windows import Windows
+from jrf.registration.optimize.newton import accumulate
+from jrf.registration.settings import LevelSettings
 
 MODELS = ["translation", "rigid", "similarity", "affine", "homography"]
 SHAPES = [(90, 70), (30, 34, 38)]
@@ -27,14 +33,13 @@ def sampled(shape, rng):
     images = [base + ndimage.gaussian_filter(rng.random(shape, np.float32), 4) for _ in range(3)]
     pyramids = [Pyramid.build(image, np.eye(ndim + 1), SERIAL) for image in images]
     group = Group.place(pyramids, [np.eye(ndim + 1)] * 3, model("affine"))
-    windows = Windows.draw(group, 1, 5, 64, rng)
+    windows = Windows.draw(group, 1, LevelSettings((), 5, 64, 64, 0, 0), 64, rng)
     return group, windows, windows.sample(windows.mapped(group.transforms), 0)
 
 
-def pulled(term, batch):
-    total = Pull.none(batch.values)
-    term.pull(batch, total)
-    return total
+def derivatives(term, batch):
+    gradient, precision, (summary,) = accumulate(batch, (term,))
+    return SimpleNamespace(residual=gradient, precision=precision, summary=summary)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -87,18 +92,19 @@ def test_the_local_residual_is_the_slope_of_the_total_correlation(rng, shape):
 
     values, change = batch.values.astype(float), 1e-6 * rng.normal(size=batch.values.shape)
     slope = (cost(values + change) - cost(values - change)) / 2
-    assert np.vdot(pulled(term, batch).residual, change) == pytest.approx(slope, rel=0.01)
+    assert np.vdot(derivatives(term, batch).residual, change) == pytest.approx(slope, rel=0.01)
 
 
 def test_the_joint_residual_is_the_slope_of_the_likelihood(rng):
-    group, windows, batch = sampled(SHAPES[0], rng)
+    batch = sampled(SHAPES[0], rng)[2]
     family = registry.get(hookspecs.jrf_mixture_families, "student-t")
-    term = JointIntensity(family, 3, 1).started(windows, group, rng)
-    residual = pulled(term, batch).residual
+    term = JointIntensity().start(batch, Method("joint", n_components=3), family, rng)
+    residual = derivatives(term, batch).residual
 
     def likelihood(change):
-        other = Batch(batch.values + change, batch.gradients, batch.valid, batch.jacobian, 0)
-        return term.pull(other, pulled(LocalCovariance(), other)).log_likelihood
+        return derivatives(
+            term, replace(batch, values=batch.values + change)
+        ).summary.log_likelihood
 
     change = 1e-3 * np.sign(residual)
     slope = (likelihood(-change) - likelihood(change)) / 2 * 25 / 9  # 9 pixels stand for all 25
@@ -108,7 +114,7 @@ def test_the_joint_residual_is_the_slope_of_the_likelihood(rng):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_gradients_and_hessian_follow_from_the_jacobian_at_every_pixel(rng, shape):
     group, windows, batch = sampled(shape, rng)
-    total, ndim = pulled(LocalCovariance(), batch), len(shape)
+    total, ndim = derivatives(LocalCovariance(), batch), len(shape)
     offsets = np.indices((5,) * ndim).reshape(ndim, -1).T - 2
     points = (windows.centres[:, None] + offsets).reshape(-1, ndim)
     jacobian = group.transforms[0].jacobian(points).reshape(4, 16, len(offsets), ndim, -1)

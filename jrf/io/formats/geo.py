@@ -15,8 +15,9 @@ from rasterio.windows import Window
 
 from jrf.core.arrays import Array, Box, Floats
 from jrf.core.image import Header, Image
-from jrf.core.lazy import TILE, LazyArray
+from jrf.core.lazy import LazyArray
 from jrf.core.limits import check_shape
+from jrf.core.settings import CHUNKING
 from jrf.errors import CUT_SHORT, InputError
 from jrf.io import levels
 from jrf.io.formats.tiff import GREATEST_COMPRESSION
@@ -72,7 +73,7 @@ def write(image: Image, file: Path) -> None:
     options: dict[str, Any] = {"driver": "GTiff", "BIGTIFF": "IF_SAFER"}
     options["photometric"] = "RGB" if image.rgb else "MINISBLACK"
     if image.is_lazy:
-        options |= {"tiled": True, "blockxsize": TILE, "blockysize": TILE}
+        options |= {"tiled": True, "blockxsize": CHUNKING.tile, "blockysize": CHUNKING.tile}
     if own.get("compress"):
         options["compress"] = own["compress"] if own["compress"] in LOSSLESS else "deflate"
     if file.suffix.lower() == ".jp2":

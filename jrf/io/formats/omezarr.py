@@ -10,7 +10,8 @@ import zarr
 from jrf import geometry
 from jrf.core.arrays import Array, Box
 from jrf.core.image import Header, Image
-from jrf.core.lazy import TILE, LazyArray
+from jrf.core.lazy import LazyArray
+from jrf.core.settings import CHUNKING
 from jrf.errors import InputError
 from jrf.io.levels import Level, shapes_of, write_levels
 
@@ -47,7 +48,8 @@ def write(image: Image, path: Path) -> None:
             str(index),
             shape=(image.n_channels,) * count + shape,
             dtype=image.dtype.newbyteorder("="),
-            chunks=(1,) * count + ((TILE, TILE) if image.ndim == 2 else (16, 256, 256)),
+            chunks=(1,) * count
+            + ((CHUNKING.tile, CHUNKING.tile) if image.ndim == 2 else (16, 256, 256)),
             chunk_key_encoding={"name": "v2", "separator": "/"},
         )
         levels.append(_level(array, channels=count))

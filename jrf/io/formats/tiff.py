@@ -13,8 +13,8 @@ from tifffile import PHOTOMETRIC
 from jrf import geometry
 from jrf.core.arrays import Array, Box
 from jrf.core.image import Header, Image
-from jrf.core.lazy import TILE
 from jrf.core.limits import check_shape
+from jrf.core.settings import CHUNKING
 from jrf.errors import CUT_SHORT, InputError
 from jrf.io import levels
 from jrf.io.formats import segments, tiff_metadata
@@ -198,7 +198,7 @@ def _store_by_chunk(image: Image, file: Path) -> None:
     with tifffile.TiffWriter(file, bigtiff=not directories, **how) as writer:
         for index, shape in enumerate(shapes):
             own = LEVEL_OPTIONS if index else {"subifds": len(shapes) - 1}
-            writer.write(shape=shape, dtype=kind, tile=(TILE,) * 2, **options | own)
+            writer.write(shape=shape, dtype=kind, tile=(CHUNKING.tile,) * 2, **options | own)
 
     def level(stored: segments.Segments) -> levels.Level:
         def index(box: Box) -> Box:

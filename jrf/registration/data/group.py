@@ -12,8 +12,7 @@ from jrf import geometry
 from jrf.core.arrays import Floats, Shape
 from jrf.hookspecs import Transform, TransformModel
 from jrf.registration.data.pyramid import Level, Pyramid
-
-FEWEST_SAMPLES = {2: 16, 3: 10}  # along any axis of the frame, however coarse the level
+from jrf.registration.settings import SAMPLING
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,8 @@ class Group:
 
     def steps(self, spacing: float) -> Floats:
         """The distance between samples along each axis. It is less along a short one."""
-        return np.array([min(spacing, (n - 1) / FEWEST_SAMPLES[self.ndim]) for n in self.shape])
+        fewest = SAMPLING[self.ndim].fewest_samples
+        return np.array([min(spacing, (n - 1) / fewest) for n in self.shape])
 
     def levels(self, spacing: float) -> list[Level]:
         pairs = zip(self.pyramids, self.scales, strict=True)

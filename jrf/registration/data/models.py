@@ -10,7 +10,7 @@ from jrf import geometry, hookspecs, registry
 from jrf.core.arrays import Floats
 from jrf.core.image import Image
 from jrf.errors import InputError
-from jrf.geometry import LinearModel, generators, lattice, velocities
+from jrf.geometry import generators, lattice, velocities
 from jrf.hookspecs import Deformation, TransformModel
 from jrf.registration.data.group import Group
 
@@ -43,17 +43,22 @@ class Models:
 
     @classmethod
     def given(cls, wanted: Named, ndim: int) -> Self:
+        """The optional attributes of a model are read here, and in `motions_of`."""
         model = model_of(wanted)
         first, wider = getattr(model, "linear_start", None) or wanted, getattr(model, "wider", None)
+        if ndim not in ndims_of(model):
+            raise InputError(f"The transform {wanted!r} takes no {ndim}-D images. Choose another.")
         if isinstance(model.start(np.eye(ndim + 1), (100,) * ndim), Deformation):
             if first is wanted:
                 raise InputError(f"{wanted!r} is a deformation, and must name a linear_start.")
             return cls(first, ("rigid", first), None, deformable=wanted)
-        if (
-            wider == "homography"
-        ):  # too loose to align_coarsely with, and no volume is in perspective
-            return cls(wanted, (first,), wider if ndim == 2 else None)
-        return cls(wanted, (first, wider) if wider else (first,), wider)
+        if not wider:
+            return cls(wanted, (first,), None)
+        check = model_of(wider)
+        # No volume is seen in perspective.
+        if ndim not in ndims_of(check) or (ndim == 3 and "tilt" in motions_of(check, ndim)):
+            return cls(wanted, (first,), None)
+        return cls(wanted, (first, wider) if getattr(check, "coarse", True) else (first,), wider)
 
     def settled(self, chosen: Named, ndim: int) -> Self:
         """With the model that "auto" has chosen."""
@@ -62,6 +67,10 @@ class Models:
 
 def model_of(named: Named) -> TransformModel:
     return registry.get(hookspecs.jrf_transform_models, named)
+
+
+def ndims_of(model: TransformModel) -> Sequence[int]:
+    return getattr(model, "ndims", (2, 3))
 
 
 def nearest_under(model: TransformModel, group: Group, starts: Sequence[Floats]) -> Group:
@@ -76,9 +85,9 @@ def nearest_under(model: TransformModel, group: Group, starts: Sequence[Floats])
 
 
 def motions_of(model: TransformModel, ndim: int) -> frozenset[str]:
-    """Which of the affine motions of `generators` any transform model can make."""
-    if isinstance(model, LinearModel):
-        return frozenset(model.motions) - {"tilt"}
+    """Which of the motions of `generators` any transform model can make."""
+    if hasattr(model, "motions"):
+        return frozenset(model.motions)
     shape = (100,) * ndim
     points = lattice(shape)
     own = model.start(np.eye(ndim + 1), shape).jacobian(points).reshape(points.size, -1)

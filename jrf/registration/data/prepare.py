@@ -9,7 +9,7 @@ import numpy as np
 from jrf import geometry
 from jrf.core.arrays import Box, Floats, Pixels
 from jrf.core.image import Grid, Image, all_eight_bit
-from jrf.core.method import Method
+from jrf.core.limits import SHORTEST_REGISTERED
 from jrf.core.threads import Workers
 from jrf.errors import InputError
 from jrf.filters import span_of
@@ -17,17 +17,15 @@ from jrf.io.inputs import label, naming
 from jrf.registration.data.group import Group
 from jrf.registration.data.pyramid import Patches, Pyramid
 from jrf.registration.data.windows import Windows
+from jrf.registration.settings import SAMPLING, Context, LevelSettings
 from jrf.resampling.overview import overview_of
-
-SHORTEST_SIDE = {2: 16, 3: 8}
-MOST_LOADED = 1 << 23  # pixels of a lazy image; its overview and patches would take nearly as many
+from jrf.resampling.settings import RESAMPLING
 
 
 def build_pyramids(
     images: Sequence[Image],
-    method: Method,
     channel: int | None,
-    workers: Workers,
+    context: Context,
     place: Callable[[list[Pyramid]], Group],
 ) -> list[Pyramid]:
     """Each image's pyramid. `channel` applies to those that have several.
@@ -35,18 +33,20 @@ def build_pyramids(
     If some are large and lazy, `place` aligns their overviews, to tell which patches to read.
     """
     stretch, offsets = not all_eight_bit(images), {}
+    method, workers = context.method, context.workers
     channels = [channel if image.n_channels > 1 else None for image in images]
 
     def build(grey: Pixels, affine: Floats) -> Pyramid:
         # The papers leave outliers to their mixtures, and their F is on fusion's scale.
-        span = None if method.cost == "local" else span_of(grey, stretch=stretch)
+        span = span_of(grey, stretch=stretch) if context.raw_intensities else None
         return Pyramid.build(grey, affine, workers, span=span, coefficients=method.coefficients)
 
     def first(index: int) -> Pyramid:
         image, own = images[index], channels[index]
         with naming(label(index, image)):
             _check(image, own)
-            if not image.is_lazy or math.prod(image.shape) <= MOST_LOADED:
+            # The overview and patches of a smaller one would take nearly as many pixels.
+            if not image.is_lazy or math.prod(image.shape) <= 4 * RESAMPLING[image.ndim].overview:
                 image = image.loaded()
                 return build(image.grey(own, offset=image.value_offset(own)), image.affine)
             small = overview_of(image, own, workers)
@@ -66,12 +66,12 @@ def build_pyramids(
     if not offsets:
         return pyramids
     rough = place(pyramids)
-    sites = choose_sites(rough, np.random.default_rng(0))
+    sites = choose_sites(rough, replace(context.coarse, window=7))
     return [second(index) for index in range(len(images))]
 
 
 def _check(image: Image, channel: int | None) -> None:
-    shortest = SHORTEST_SIDE[image.ndim]
+    shortest = SHORTEST_REGISTERED[image.ndim]
     if min(image.shape) < shortest:
         raise InputError(
             f"The shape {image.shape} is too small to register. "
@@ -81,16 +81,13 @@ def _check(image: Image, channel: int | None) -> None:
         raise InputError(f"channel is {channel}, but it has only 0 to {image.n_channels - 1}.")
 
 
-# By dimension. The side of a patch is in pixels, and it serves this many levels.
-N_SITES, SIDE, N_LEVELS = {2: 48, 3: 24}, {2: 256, 3: 48}, {2: 4, 3: 2}
-
-
-def choose_sites(group: Group, rng: np.random.Generator) -> Floats:
+def choose_sites(group: Group, level: LevelSettings) -> Floats:
     """Points of the frame that are spread over what the images share, mostly on edges."""
-    centres = Windows.draw(group, 1, 7, 4 * N_SITES[group.ndim], rng).centres
+    count = SAMPLING[group.ndim].n_patches
+    centres = Windows.draw(group, 1, level, 4 * count, np.random.default_rng(0)).centres
     # Each next one is the farthest from those before it.
     chosen, gaps = [0], np.full(len(centres), np.inf)
-    while len(chosen) < N_SITES[group.ndim]:
+    while len(chosen) < count:
         gaps = np.minimum(gaps, np.linalg.norm(centres - centres[chosen[-1]], axis=1))
         chosen.append(int(gaps.argmax()))
     return centres[chosen]
@@ -107,10 +104,10 @@ def with_patches(
     """An image's pyramid, whose finest levels hold only patches about some points of its world."""
     ndim, finest = len(grid.shape), float(geometry.spacings(grid.affine).min())
     n_fine = round(math.log2(overview.finest / finest))
-    count = min(n_fine, N_LEVELS[ndim])
+    count = min(n_fine, SAMPLING[ndim].patch_levels)
     if count < 1:
         return overview
-    sides, gap = np.minimum(SIDE[ndim], grid.shape), 2 ** (count + 1)
+    sides, gap = np.minimum(SAMPLING[ndim].patch_side, grid.shape), 2 ** (count + 1)
     centres = np.nan_to_num(geometry.apply(np.linalg.inv(grid.affine), sites))
     starts = (centres - sides / 2).clip(0, grid.shape - sides).round().astype(int)
     pitch = int(sides[0] + gap + -sides[0] % gap)

@@ -13,12 +13,8 @@ from jrf.core.threads import SERIAL, Workers
 from jrf.errors import InputError
 from jrf.geometry import PointMap
 from jrf.impulses import Impulses
+from jrf.registration.settings import SAMPLING
 from jrf.resampling.resample import sample
-
-TAIL = 0.005  # the share of values at each end that does not set the range
-IMPULSE_SAMPLE = 16_384
-FEWEST_IMPULSES = 0.5  # in that sample, for them to be removed
-SHORTEST_HALVED = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,13 +76,14 @@ class Pyramid:
         With `coefficients`, windows see only the detail that each level adds to the next.
         """
         pixels, low, high = (pixels, *span) if span else _without_impulses(pixels, workers)
+        shortest = SAMPLING[pixels.ndim].shortest_halved
         gain, sizes = 1 / (high - low), geometry.spacings(affine)
         finest, from_world = float(sizes.min()), np.linalg.inv(affine)
         arrays, matrices, complete = [pixels], [from_world], True
-        while max(arrays[-1].shape) >= SHORTEST_HALVED:
+        while max(arrays[-1].shape) >= shortest:
             reach = finest * 2 ** (len(arrays) - 0.5)
             steps = [
-                1 + (size <= reach and length >= SHORTEST_HALVED)
+                1 + (size <= reach and length >= shortest)
                 for size, length in zip(sizes.tolist(), arrays[-1].shape, strict=True)
             ]
             if complete:
@@ -116,7 +113,7 @@ class Pyramid:
     def without(self, marks: Pixels, to_marks: PointMap) -> Self:
         """With the pixels missing that a map leads from to where `marks` is above 0."""
         marked = np.empty(self.shape, np.float32)
-        sample(marks, to_marks, marked, SERIAL, reach=np.inf)
+        sample(marks, to_marks, marked, SERIAL, margin=np.inf)
         pixels = np.where(marked > 0, np.float32("nan"), self.levels[0].pixels)
         span = self.low, self.low + 1 / self.gain
         return self.build(pixels, self.affine, SERIAL, span=span, coefficients=self.coefficients)
@@ -138,7 +135,7 @@ class Pyramid:
         """The values on a grid, times `gain`; NaN outside. `spacing` chooses the level."""
         level, out = self.level(spacing, whole=True), np.empty(shape, np.float32)
         to_index = geometry.compose(to_world, geometry.MatrixMap(level.from_world))
-        sample(level.pixels, to_index, out, SERIAL, cubic=False, reach=0)
+        sample(level.pixels, to_index, out, SERIAL, cubic=False, margin=0)
         with np.errstate(over="ignore"):
             out *= np.float32(self.gain)
         return out
@@ -146,14 +143,15 @@ class Pyramid:
 
 def _without_impulses(pixels: Pixels, workers: Workers) -> tuple[Pixels, float, float]:
     """The pixels, and their range. Even a few hot pixels can capture an alignment."""
-    low, high = filters.robust_range(pixels, TAIL)
+    settings = SAMPLING[pixels.ndim]
+    low, high = filters.robust_range(pixels, settings.tail)
     if math.isnan(low):
         raise InputError(ALL_MISSING)
     if high - low > 1e-35:
-        impulses = Impulses.fit(pixels, low, high, IMPULSE_SAMPLE)
-        if (impulses.saturated + impulses.uniform) * IMPULSE_SAMPLE > FEWEST_IMPULSES:
+        impulses = Impulses.fit(pixels, low, high, settings.impulse_sample)
+        if (impulses.saturated + impulses.uniform) * settings.impulse_sample > 0.5:
             pixels = impulses.remove(pixels, workers)
-    return pixels, low, high if high - low > 1e-35 else low + max(1, abs(low))
+    return pixels, *filters.nonempty_span(low, high)
 
 
 def _without_pinholes(pixels: Pixels, workers: Workers) -> Pixels:

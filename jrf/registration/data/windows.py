@@ -12,29 +12,22 @@ from jrf.core.arrays import Floats, Pixels
 from jrf.hookspecs import Transform
 from jrf.registration.data.group import Group
 from jrf.registration.data.pyramid import Level
+from jrf.registration.settings import SAMPLING, LevelSettings
 
 LANES = kernels.LANES
-BLOCKS_PER_BATCH = 16  # a batch fits the cache, and is one thread's task
-BATCHES_PER_SPREAD = 4
-CANDIDATES_PER_WINDOW = 4
-STRONGEST_EDGE = 1.0  # of the image's range; a stronger one draws no more windows
 
 
 @dataclass(frozen=True)
-class Batch:
-    """Every image's view of some windows. The last axis is 16 windows, and the first the blocks.
+class WindowBatch:
+    """The `jrf.Batch` of some windows."""
 
-    A window that is not wholly inside an image is flat there, and 0 in `valid`.
-    """
-
-    values: Pixels  # (blocks, image, pixel, 16)
-    gradients: Pixels  # (blocks, image, axis, pixel, 16), per sample
-    valid: Pixels  # (blocks, image, 16)
-    jacobian: Pixels  # (blocks, 1 + window axis, axis, parameter, 16), in samples
+    values: Pixels
+    gradients: Pixels
+    valid: Pixels
+    jacobian: Pixels
     index: int  # among the batches of its windows
 
     def whole(self, n_pixels: int | None = None) -> Pixels:
-        """(blocks, pixel, 16): 1 in the windows that every image covers."""
         covered: Pixels = self.valid.min(1, keepdims=True)
         return covered.repeat(n_pixels or self.values.shape[2], 1)
 
@@ -56,25 +49,26 @@ class Windows:
         cls,
         group: Group,
         spacing: float,
-        side: int,
+        level: LevelSettings,
         count: int,
         rng: np.random.Generator,
         *,
         local: bool = False,
     ) -> Self:
-        """About `count` windows of `side` samples, in proportion to the group's edge strength.
+        """About `count` windows, in proportion to the group's edge strength.
 
         With `local`, their parameters are each window's own shift, and not the transform's.
         """
-        n_batches = math.ceil(count / (LANES * BLOCKS_PER_BATCH))
+        settings, side = SAMPLING[group.ndim], level.window
+        n_batches = math.ceil(count / settings.batch)
         n_blocks = math.ceil(count / (LANES * n_batches))
         count, ndim, steps = n_batches * n_blocks * LANES, group.ndim, group.steps(spacing)
         levels, margin = group.levels(spacing), steps * (side // 2 + 1)
-        candidates = _candidates(group, levels, margin, CANDIDATES_PER_WINDOW * count, rng)
+        candidates = _candidates(group, levels, margin, settings.candidates * count, rng)
         weights = _edge_weights(group.transforms, levels, candidates).cumsum(dtype=float)
         # A few batches are spread over the frame. The rest are compact, and reuse what is cached.
         spread = np.arange(count).reshape(-1, n_batches).T
-        even = np.arange(n_batches) % BATCHES_PER_SPREAD == 0
+        even = np.arange(n_batches) % settings.spread_every == 0
         order = np.concatenate([spread[even].ravel(), np.sort(spread[~even], None)])
         marks = (order + 0.5) * (weights[-1] / count)
         # A strong edge draws one candidate several times, so each draw is moved a little.
@@ -88,7 +82,7 @@ class Windows:
             jacobian[:, 0] = np.diag(1 / steps)[..., None]
         else:
             jacobian = _jacobian(group.transforms[0], anchors, steps)
-        return cls(anchors, jacobian, levels, spacing, side, batches)
+        return cls(anchors, jacobian, levels, spacing, side, batches, level.across_edges)
 
     def __len__(self) -> int:
         return len(self.jacobian) * LANES
@@ -96,7 +90,7 @@ class Windows:
     @property
     def n_spread(self) -> int:
         """Each of this many batches, from the first, is a fair sample of all the windows."""
-        return math.ceil(len(self.batches) / BATCHES_PER_SPREAD)
+        return math.ceil(len(self.batches) / SAMPLING[self.anchors.shape[1]].spread_every)
 
     @property
     def centres(self) -> Floats:
@@ -107,7 +101,7 @@ class Windows:
         pairs = zip(transforms, self.levels, strict=True)
         return [_in_level(each, level, self.anchors, len(self)) for each, level in pairs]
 
-    def sample(self, mapped: Sequence[Floats], index: int) -> Batch:
+    def sample(self, mapped: Sequence[Floats], index: int) -> WindowBatch:
         blocks = self.batches[index]
         n_blocks, n_images, ndim = blocks.stop - blocks.start, len(mapped), self.anchors.shape[1]
         values = np.empty((n_blocks, n_images, self.side**ndim, LANES), np.float32)
@@ -119,7 +113,7 @@ class Windows:
             )
         if self.across_edges:
             kernels.across_edges(gradients)
-        return Batch(values, gradients, valid, self.jacobian[blocks], index)
+        return WindowBatch(values, gradients, valid, self.jacobian[blocks], index)
 
 
 def _in_level(transform: Transform, level: Level, points: Floats, n_windows: int) -> Floats:
@@ -156,7 +150,7 @@ def _edge_weights(
     for transform, level, out in zip(transforms, levels, strengths, strict=True):
         kernels.edge_strength(level.sampler, _in_level(transform, level, points.T, len(out)), out)
     seen = strengths < np.inf
-    strengths = np.where(seen, np.minimum(strengths, STRONGEST_EDGE), np.float32(0))
+    strengths = np.where(seen, np.minimum(strengths, 1), np.float32(0))  # 1 is the image's range
     np.sqrt(strengths, out=strengths)  # or the few strongest edges would take all the windows
     strengths /= strengths.sum(1, keepdims=True) + np.float32(1e-9)
     weights: Pixels = strengths.sum(0) * (seen.sum(0) > 1) + np.float32(1e-12)

@@ -12,7 +12,7 @@ from jrf.registration.matching.links import Link, Tree
 from jrf.registration.matching.measure import ACCEPTED, PLAIN, Evidence, GroupEvidence, Partners
 from jrf.registration.matching.search import SearchRange, search
 from jrf.registration.matching.starts import starts_for
-from jrf.registration.optimize.newton import Fit, descend
+from jrf.registration.optimize.refine import Fit, descend
 from jrf.registration.settings import Context
 
 # By dimension: the sides, in samples, of the first level and of the one where evidence is judged.
@@ -55,7 +55,7 @@ class CoarseAlignment:
     components: list[list[int]]  # that evidence each other, largest first
     accepted: bool  # whether accepted links join all of the images
     measured: GroupEvidence | None = None  # if no search was needed
-    gain: float = 1.0
+    step_length: float = 1.0
 
 
 def align_coarsely(
@@ -78,7 +78,7 @@ def align_coarsely(
             measured = GroupEvidence(fit.group)
             components = measured.components(partial(_note, links, start, fit, worth, context))
             if len(components) == 1:
-                return CoarseAlignment(fit.group, components, True, measured, fit.gain)
+                return CoarseAlignment(fit.group, components, True, measured, fit.step_length)
     # Refinement may have left a good start, and a search may find nothing better.
     GroupEvidence(given).components(partial(_note, links, given, None, 1, context))
     tree = Tree(starts[0].matrices)
@@ -148,7 +148,7 @@ def _link(
     worth: float,
     context: Context,
 ) -> Link:
-    """Judge where an image has got to from `start`. Only a refined position can be accepted."""
+    """Judge where an image got to from `start`. Only a refined position is accepted."""
     accepted, agreed = False, evidence.by_edges if context.deforms else evidence.agreed
     if fit is not None and agreed and evidence.strength > ACCEPTED[group.ndim]:
         # Two outlines agree at almost any angle. A large error or a long drift gives that away.
@@ -176,7 +176,7 @@ def _searched(
     bar: float,
     context: Context,
 ) -> Link:
-    """The best that one search finds for the last image. To be accepted, it must come near `bar`."""
+    """The best that one search finds for the last image. It is accepted only near `bar`."""
     last, found = len(together) - 1, []
     others = tuple(range(last))
     for rank, matrix in enumerate(search(together, attempt.range, motions, context.workers)):

@@ -67,5 +67,5 @@ def _through(points: Floats, targets: Floats, model: TransformModel) -> Floats:
     # Points that nearly lie on a line say no more than a line does.
     rank = min(np.linalg.matrix_rank(p - p.mean(0), rtol=0.05) for p in (points, targets))
     needs = {"shift": 0, "zoom": 1, "turn": ndim - 1, "shear": ndim}
-    motions = {motion for motion in motions_of(model, ndim) if needs[motion] <= rank}
+    motions = {motion for motion in motions_of(model, ndim) & set(needs) if needs[motion] <= rank}
     return checked_affine(geometry.fit(points, targets, motions), ndim)

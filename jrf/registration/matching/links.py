@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jrf.core.arrays import Floats
+from jrf.core.components import DisjointSet
 from jrf.registration.matching.measure import Evidence, Partners, nearest
 
 MOST_TARGETS = 3  # the components that a stray one is searched against
@@ -22,38 +23,26 @@ class Link:
     score: float  # ranks the links that are not
 
 
-class Tree:
+class Tree(DisjointSet):
     """Components of linked images, and for each image a matrix from the frame into its world."""
 
     def __init__(self, poses: Floats) -> None:
+        super().__init__(len(poses))
         self.poses = list(poses)
-        self._labels = list(range(len(poses)))
-
-    def joined(self, first: int, second: int) -> bool:
-        return self._labels[first] == self._labels[second]
 
     def join(self, link: Link) -> None:
         """Move the image, and all that is linked to it, to where the link puts it."""
-        partner, label = link.partners[0], self._labels[link.image]
-        if self.joined(link.image, partner):
-            return
-        change = np.linalg.solve(self.poses[link.image], link.matrix @ self.poses[partner])
-        for index, own in enumerate(self._labels):
-            if own == label:
+        partner = link.partners[0]
+        if not self.connected(link.image, partner):
+            change = np.linalg.solve(self.poses[link.image], link.matrix @ self.poses[partner])
+            for index in self.subset(link.image):
                 self.poses[index] = self.poses[index] @ change
-                self._labels[index] = self._labels[partner]
+            self.merge(partner, link.image)
 
     def bridges(self, link: Link, first: int, second: int) -> bool:
         """Whether a link leads from one image's set to the other's."""
-        ends = {self._labels[link.image], self._labels[link.partners[0]]}
-        return ends == {self._labels[first], self._labels[second]}
-
-    def components(self) -> list[list[int]]:
-        """Largest first."""
-        members: dict[int, list[int]] = {}
-        for index, label in enumerate(self._labels):
-            members.setdefault(label, []).append(index)
-        return sorted(members.values(), key=len, reverse=True)
+        ends = {self.roots[link.image], self.roots[link.partners[0]]}
+        return ends == {self.roots[first], self.roots[second]}
 
     def unmatched(self) -> Iterator[tuple[int, Partners]]:
         """Images, each with members of a larger set that it has not joined when its turn comes."""
@@ -61,6 +50,6 @@ class Tree:
         for rank, target in enumerate(components[:MOST_TARGETS]):
             for scout in range(MOST_SCOUTS):
                 for members in components[rank + 1 :]:
-                    if scout < len(members) and not self.joined(members[scout], target[0]):
-                        grown = next(each for each in self.components() if target[0] in each)
+                    if scout < len(members) and not self.connected(members[scout], target[0]):
+                        grown = sorted(self.subset(target[0]))
                         yield members[scout], nearest(members[scout], grown)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jrf import filters, geometry, kernels
-from jrf.core.arrays import Array, Pixels, Shape
-from jrf.mixture import entropy
+from jrf.core.arrays import Pixels, Shape
+from jrf.core.components import Components, DisjointSet
+from jrf.mixture import mutual_information
 from jrf.registration.data.group import Group
 
 # By dimension, in samples.
@@ -30,11 +31,10 @@ SMALL_OVERLAP = 600  # samples; in so few, a fit can agree by chance, and chance
 NEGLIGIBLE = 0.5  # samples
 
 Partners = tuple[int, ...]
-Components = list[list[int]]
 
 
 class Connections(NamedTuple):
-    """The components of images that connections of evidence join, from the strictest kind to the loosest."""
+    """The components that evidence joins, from the strictest kind to the loosest."""
 
     agreed: Components
     by_edges: Components
@@ -100,18 +100,18 @@ class GroupEvidence:
 
     def components(self, accept: Callable[[int, Partners, Evidence], bool]) -> Components:
         """The components of images that connections of accepted evidence join, largest first."""
-        components: Components = []
+        joined, visited = DisjointSet(len(self.group)), dict[int, int]()
         # The second sweep lets an image try the components that grew after its turn.
-        for image in [*range(len(self.group))] * 2:
-            own = next((members for members in components if image in members), [image])
-            others = sorted((members for members in components if members is not own), key=len)
-            for members in others[::-1][:MOST_COMPONENTS]:
-                choices = _partners(image, members)
+        for turn, image in enumerate([*range(len(self.group))] * 2):
+            latest = {joined.roots[i]: t for i, t in sorted(visited.items(), key=lambda x: x[1])}
+            latest.pop(joined.roots[image], None)
+            others = sorted(latest, key=lambda root: (len(joined.subset(root)), latest[root]))
+            for root in others[::-1][:MOST_COMPONENTS]:
+                choices = _partners(image, sorted(joined.subset(root)))
                 if any(accept(image, each, self.between(image, each)) for each in choices):
-                    others.remove(members)
-                    own = sorted(own + members)
-            components = [*others, own]
-        return sorted(components, key=lambda members: (-len(members), members))
+                    joined.merge(root, image)
+            visited[image] = turn
+        return joined.components()
 
     def connections(self) -> Connections:
         agreed = self.components(lambda _, __, evidence: evidence.agreed)
@@ -171,19 +171,6 @@ class GroupEvidence:
         )
 
 
-def merged(components: Components, count: int) -> Components:
-    """Components that share an image become one. The largest comes first."""
-    homes = [[index] for index in range(count)]
-    for members in components:
-        for index in members[1:]:
-            large, small = sorted((homes[members[0]], homes[index]), key=len, reverse=True)
-            if large is not small:
-                large += small
-                for moved in small:
-                    homes[moved] = large
-    return sorted((sorted(h) for i, h in enumerate(homes) if h[0] == i), key=len, reverse=True)
-
-
 def nearest(image: int, members: Sequence[int]) -> Partners:
     """A few members to stand for a set. Neighbours in the list are usually the most alike."""
     return tuple(sorted(members, key=lambda index: abs(index - image))[:MOST_PARTNERS])
@@ -226,20 +213,16 @@ def shared_information(first: Pixels, second: Pixels) -> float:
     return here
 
 
-def _bins(values: Pixels) -> Array:
-    """Equal bins, and `N_BINS` for missing."""
+def _bins(values: Pixels) -> Pixels:
+    """Levels that round to equal bins."""
     known = np.isfinite(values)
     low, high = values.min(where=known, initial=3e38), values.max(where=known, initial=-3e38)
-    if not low < high:
-        return np.full(values.shape, N_BINS)
-    scaled = (values - low) * ((N_BINS - 0.01) / (high - low))
-    return np.where(known, scaled, N_BINS).astype(np.intp)
+    scale = (N_BINS - 0.01) / (high - low) if low < high else np.nan
+    return np.asarray(np.floor((values - low) * scale), np.float32)
 
 
-def _shared(first: Array, second: Array) -> float:
-    counts = np.bincount((first * (N_BINS + 1) + second).ravel(), minlength=(N_BINS + 1) ** 2)
-    joint = counts.reshape(N_BINS + 1, -1)[:-1, :-1]
-    if joint.sum() < FEWEST_SAMPLES:
+def _shared(first: Pixels, second: Pixels) -> float:
+    if np.count_nonzero(np.isfinite(first + second)) < FEWEST_SAMPLES:
         return 0.0
-    own = entropy(joint.sum(0)), entropy(joint.sum(1))
-    return (sum(own) - entropy(joint)) / max(min(own), 0.5)
+    information, *entropies = mutual_information(first, second, N_BINS)
+    return information / max(min(entropies), 0.5)

@@ -7,7 +7,30 @@ from typing import Literal
 import numpy as np
 
 from jrf import geometry
-from jrf.registration.align import Alignment
+from jrf.core.arrays import Floats
+from jrf.core.components import Components
+from jrf.registration.data.group import Group
+from jrf.registration.data.models import Named
+from jrf.registration.matching.measure import Connections
+from jrf.registration.optimize.newton import Terms
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """Errors and misfits are in pixels of the frame, between each two images.
+
+    In a large group there is one for each image, to the frame.
+    """
+
+    group: Group
+    model: Named
+    components: Components  # that supported each other in the coarse alignment
+    connections: Connections
+    errors: Floats
+    misfits: Floats
+    terms: Terms  # as fitted to `members`
+    members: tuple[int, ...]
+
 
 Status = Literal["ok", "doubtful", "failed"]
 
@@ -36,7 +59,7 @@ class Verdict:
     Attributes
     ----------
     status
-        "ok" means within about a pixel, "failed" that nothing evidences the alignment, and
+        "ok" means within about a pixel, "failed" that nothing supports the alignment, and
         "doubtful" is the rest.
     error
         The expected error, in pixels of the coarser of the image and the reference.
