@@ -30,17 +30,67 @@ SPREAD = np.array([0.8191725, 0.6710436, 0.5497005])  # its multiples fill a cub
 
 
 def volume(image: Array) -> Array:
-    """The kernels' view of an image: a plane is a volume of depth 1."""
+    """View an image as the kernels do: a plane is a volume of depth 1.
+
+    Parameters
+    ----------
+    image : ndarray, 2-D or 3-D
+        A plane or a volume.
+
+    Returns
+    -------
+    volume : ndarray, shape (depth, rows, columns)
+        It shares the image's memory.
+
+    Examples
+    --------
+    >>> volume(np.zeros((4, 6))).shape
+    (1, 4, 6)
+    """
     return image if image.ndim == 3 else image[None]
 
 
 def volumes(stack: Array) -> Array:
-    """`volume` for each image along the first axis."""
+    """View each image of a stack as a `volume`.
+
+    Parameters
+    ----------
+    stack : ndarray, shape (n_images, *shape)
+        Planes or volumes.
+
+    Returns
+    -------
+    volumes : ndarray, shape (n_images, depth, rows, columns)
+        It shares the stack's memory.
+
+    Examples
+    --------
+    >>> volumes(np.zeros((2, 4, 6))).shape
+    (2, 1, 4, 6)
+    """
     return stack if stack.ndim == 4 else stack[:, None]
 
 
 def gaussian(sigma: float, reach: int) -> Floats:
-    """Taps with a sum of 1, out to `reach` pixels on each side."""
+    """Make the taps of a Gaussian filter.
+
+    Parameters
+    ----------
+    sigma : float
+        The standard deviation, in pixels.
+    reach : int
+        The radius, in pixels.
+
+    Returns
+    -------
+    taps : ndarray of float64, shape (2 * reach + 1,)
+        With a sum of 1.
+
+    Examples
+    --------
+    >>> gaussian(1, 1).round(3).tolist()
+    [0.274, 0.452, 0.274]
+    """
     taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
     return np.asarray(taps / taps.sum())
 
@@ -54,11 +104,33 @@ def correlate(
     margin: int = 0,
     least_known: float | None = None,
 ) -> Pixels:
-    """Filter each axis with an odd number of taps, and keep every first or second pixel.
+    """Apply a separable filter, and keep every first or second pixel.
 
-    The result starts `margin` pixels outside the image, and ends as far beyond it. With
-    `least_known`, it is the weighted mean of the known pixels, and NaN unless they have more than
-    that share of the weight.
+    Parameters
+    ----------
+    image : ndarray of float32, 2-D or 3-D
+        C-contiguous, with NaN where missing.
+    taps : sequence of array_like
+        For each axis, an odd number of taps. They are not flipped.
+    workers : Workers, optional
+        The threads to use. By default, only the caller's.
+    steps : sequence of int, default (1, 1, 1)
+        1 or 2 for each axis. A plane uses the first two.
+    margin : int, default 0
+        The result starts this many pixels outside the image, and ends as far beyond it.
+    least_known : float, optional
+        If given, the result is the weighted mean of the known pixels, and NaN unless they have more
+        than this share of the weight. Otherwise NaN spreads.
+
+    Returns
+    -------
+    filtered : ndarray of float32
+        An axis of length n becomes one of ``(n - 1) // step + 1 + 2 * margin``.
+
+    Examples
+    --------
+    >>> correlate(np.float32([[0, 0, 4, 0, 0]]), [[1], [0.25, 0.5, 0.25]]).tolist()
+    [[0.0, 1.0, 2.0, 1.0, 0.0]]
     """
     taps = [np.asarray(each, np.float32) for each in taps]
     steps, least = steps[: image.ndim], -1 if least_known is None else least_known
@@ -83,7 +155,30 @@ def reduce(
     steps: Sequence[int] = (2, 2, 2),
     least_known: float | None = None,
 ) -> Pixels:
-    """The pyramid's next level, whose pixel i lies on the image's pixel ``steps * i``."""
+    """Make the next level of a Gaussian pyramid, with the taps (1, 4, 6, 4, 1) / 16.
+
+    Parameters
+    ----------
+    image : ndarray of float32, 2-D or 3-D
+        C-contiguous, with NaN where missing.
+    workers : Workers, optional
+        The threads to use. By default, only the caller's.
+    steps : sequence of int, default (2, 2, 2)
+        2 for an axis to smooth and halve, or 1 for one to leave. A plane uses the first two.
+    least_known : float, optional
+        As in `correlate`.
+
+    Returns
+    -------
+    coarse : ndarray of float32
+        Its pixel i lies on the image's pixel ``steps * i``.
+
+    Examples
+    --------
+    >>> ramp = np.tile(np.arange(9, dtype=np.float32), (4, 1))
+    >>> reduce(ramp).shape, reduce(ramp)[0, 1:4].tolist()
+    ((2, 5), [2.0, 4.0, 6.0])
+    """
     taps = [BINOMIAL if step == 2 else UNCHANGED for step in steps[: image.ndim]]
     return correlate(image, taps, workers, steps=steps, least_known=least_known)
 
@@ -91,13 +186,52 @@ def reduce(
 def add_expanded(
     coarse: Pixels, fine: Pixels, bounds: tuple[float, float], workers: Workers = SERIAL
 ) -> Pixels:
-    """Interpolate a pyramid level, and add it to `fine` in place, within `bounds`."""
+    """Interpolate a pyramid level, and add it to the next finer one in place.
+
+    Parameters
+    ----------
+    coarse : ndarray of float32
+        With the shape that `reduce` gives for `fine`.
+    fine : ndarray of float32, 2-D or 3-D
+        C-contiguous. It is changed.
+    bounds : (float, float)
+        The sum is clipped to these.
+    workers : Workers, optional
+        The threads to use. By default, only the caller's.
+
+    Returns
+    -------
+    fine : ndarray of float32
+        The same array.
+
+    Examples
+    --------
+    >>> coarse, fine = np.full((2, 2), 10, np.float32), np.float32([[0, 1, 2, 250]] * 4)
+    >>> add_expanded(coarse, fine, (0, 255))[0].tolist()
+    [10.0, 11.0, 12.0, 255.0]
+    """
     workers.share(kernels.add_expanded, volume(coarse), *bounds, volume(fine), size=fine.size)
     return fine
 
 
 def is_complete(image: Pixels) -> bool:
-    """Whether every pixel is finite."""
+    """Say whether no pixel is missing.
+
+    Parameters
+    ----------
+    image : ndarray of float32
+        C-contiguous, of any shape.
+
+    Returns
+    -------
+    complete : bool
+        Whether every pixel is finite.
+
+    Examples
+    --------
+    >>> is_complete(np.float32([[1, 2]])), is_complete(np.float32([[1, np.nan]]))
+    (True, False)
+    """
     return kernels.all_finite(image.reshape(-1))
 
 
@@ -106,7 +240,23 @@ def inpaint(
 ) -> None:
     """Put a smooth continuation of the image in place of its missing pixels.
 
-    `ground` is a level of the pyramid, and the values there for what is still missing at it.
+    Parameters
+    ----------
+    image : ndarray of float32, 2-D or 3-D
+        C-contiguous, with NaN where missing.
+        It is changed in place. If all of it is missing and there is no `ground`, it becomes 0.
+    workers : Workers, optional
+        The threads to use. By default, only the caller's.
+    ground : (int, ndarray of float32), optional
+        A level of the pyramid, and the values there for what is still missing at it.
+
+    Examples
+    --------
+    >>> image = np.full((8, 8), 5, np.float32)
+    >>> image[2:5, 2:5] = np.nan
+    >>> inpaint(image)
+    >>> round(float(image[3, 3]), 3)
+    5.0
     """
     if is_complete(image):
         return
@@ -121,10 +271,31 @@ def inpaint(
 
 
 def robust_range(image: Array, tail: float, size: int = 4096) -> tuple[float, float]:
-    """The values that cut off about a share `tail` at each end, by a sample of `size` pixels.
+    """Find the range of an image's values, without its outliers.
 
-    Hot pixels cannot more than triple the range, however many there are beyond the tail. The two
-    values are equal only if the image is constant, and NaN only if all of it is missing.
+    Hot pixels cannot more than triple the range, however many there are beyond the tail.
+
+    Parameters
+    ----------
+    image : ndarray
+        Of any shape. What is not finite is left out.
+    tail : float
+        About this share of the values is cut off at each end.
+    size : int, default 4096
+        How many pixels to sample.
+
+    Returns
+    -------
+    low, high : float
+        In the image's units. They are equal only if the image is constant, and NaN only if all of
+        it is missing.
+
+    Examples
+    --------
+    >>> image = np.linspace(0, 100, 2500, dtype=np.float32).reshape(50, 50)
+    >>> image[25, 25] = 1e6
+    >>> [round(value) for value in robust_range(image, 0.01)]
+    [1, 99]
     """
     flat = image.ravel()
     low, high = range_of(flat[spread_places(flat.size - 2, size) + np.arange(3)[:, None]], tail)
@@ -162,7 +333,30 @@ def _quantiles(values: Pixels, tail: float) -> tuple[float, float]:
 
 
 def span_of(values: Array, *, stretch: bool) -> tuple[float, float]:
-    """The values that stand for black and white."""
+    """Find the values that stand for black and white.
+
+    Parameters
+    ----------
+    values : ndarray
+        An image, of any shape.
+    stretch : bool
+        Whether to take its `robust_range`, with tails of 0.1%. Otherwise it is 0 to 255.
+
+    Returns
+    -------
+    low, high : float
+        `high` is above `low`, even for a constant image.
+
+    Raises
+    ------
+    InputError
+        If no value is finite.
+
+    Examples
+    --------
+    >>> span_of(np.float32([[2, 3], [4, 7]]), stretch=True)
+    (2.0, 7.0)
+    """
     if not np.isfinite(values.flat[0]) and not np.isfinite(values).any():
         raise InputError(ALL_MISSING)
     low, high = robust_range(values, STRETCH.tail, STRETCH.sample) if stretch else (0, 255)
@@ -174,7 +368,27 @@ def nonempty_span(low: float, high: float) -> tuple[float, float]:
 
 
 def to_levels(values: Array, span: tuple[float, float], out: Pixels | None = None) -> Pixels:
-    """Values within a span as grey levels from 0 to 255. They are float32 or short integers."""
+    """Map values linearly onto grey levels from 0 to 255.
+
+    Parameters
+    ----------
+    values : ndarray of float32 or of short integers
+        An image, of any shape.
+    span : (float, float)
+        The values that become 0 and 255. Those beyond them are clipped.
+    out : ndarray of float32, optional
+        C-contiguous and shaped like `values`, to write to. It may be `values`.
+
+    Returns
+    -------
+    levels : ndarray of float32, shaped like `values`
+        Not rounded, and NaN where a value is not finite.
+
+    Examples
+    --------
+    >>> to_levels(np.float32([-1, 0.5, 2, np.inf]), (0, 1)).tolist()
+    [0.0, 127.5, 255.0, nan]
+    """
     out = np.empty(values.shape, np.float32) if out is None else out
     low, high = nonempty_span(*span)
     kernels.to_levels(values.ravel(), low, 255 / (high - low), out.reshape(-1))

@@ -65,21 +65,53 @@ Summary = tuple[Statistics | None, Statistics]
 
 @dataclass(frozen=True)
 class Formation:
-    """The settings of the model for values from 0 to about 1, and its mixtures once fitted.
+    """The model of images I and their fusion F, with its mixtures once they are fitted.
+
+    [I; F] follows one mixture (eq. 3 in [1]_). In each window ``I = beta F + alpha + A`` (eq. 5),
+    with beta in {-1, 0, 1}. The distortion A follows a second mixture, whose means are zero
+    (eq. 7). With a Gaussian family it is the model of [2]_. Values are from 0 to about 1. The
+    methods give the equation numbers of [1]_.
 
     Attributes
     ----------
-    n_components
+    family : Family
+        The distribution of both mixtures' components.
+    n_components : int, default 6
         K, in the mixture of [I; F]. With 0 there is only the formation model.
-    noise_components
+    noise_components : int, default 2
         R, in the mixture of the distortion.
-    floor
+    learn_dof : bool, default True
+        Whether EM updates the family's shape parameters.
+    floor : float, default 1e-4
         The least variance. Without it F copies one image, whose distortion then collapses.
-    fused_floor
+    fused_floor : float, default 0.03
         The least variance of F in the joint mixture. With less, F snaps to the clusters of I, and
         shows false contours.
-    least_curvature
-        Of the cost in F. It shortens a step where no image sees F, which would jump to a cluster.
+    joint, noise : Mixture or None
+        The mixtures of [I; F] and of A. They are None until `seeded`.
+    least_curvature : float, default 1000
+        The least second derivative of the cost in F. It shortens a step where no image sees F,
+        which would jump to a cluster.
+
+    References
+    ----------
+    .. [1] H. Zhu, C. Tang, A. De Freitas and L. Mihaylova, "A maximum likelihood approach to joint
+       groupwise image registration and fusion by a Student-t mixture model", 22nd International
+       Conference on Information Fusion, Ottawa, 2019. https://eprints.whiterose.ac.uk/146913/
+    .. [2] Y. Li, Z. He, H. Zhu, W. Zhang and Y. Wu, "Jointly registering and fusing images from
+       multiple sensors", Information Fusion 27, 85-94, 2016.
+
+    Examples
+    --------
+    The second image has the opposite polarity.
+
+    >>> from jrf.plugins.families import StudentT
+    >>> rng = np.random.default_rng(0)
+    >>> fused = rng.random((1, 25, 16), np.float32)
+    >>> patches = Patches.about(np.stack([fused, 1 - fused], 1), fused, np.ones_like(fused))
+    >>> model = Formation(StudentT()).seeded(patches, rng)
+    >>> model.step(patches).patches.beta[0, :, 0].tolist()
+    [1.0, -1.0]
     """
 
     family: Family
@@ -93,7 +125,20 @@ class Formation:
     least_curvature: float = 1000
 
     def seeded(self, patches: Patches, rng: np.random.Generator) -> Self:
-        """With a start for each mixture."""
+        """Make a start for each mixture.
+
+        Parameters
+        ----------
+        patches : Patches
+            Windows of the images and F, each with its own alpha and beta.
+        rng : numpy.random.Generator
+            It chooses the means of the joint mixture.
+
+        Returns
+        -------
+        model : Formation
+            With `noise`, and with `joint` unless `n_components` is 0.
+        """
         joint, count = None, self.noise_components
         if self.n_components:
             table = patches.joint.table()
@@ -108,7 +153,20 @@ class Formation:
         return replace(self, joint=joint, noise=noise)
 
     def fit_windows(self, patches: Patches) -> Expectation:
-        """The E-step (eqs. 11 and 12), then SAGE's update of alpha and beta (eqs. 17 and 18)."""
+        """Do the E-step (eqs. 11 and 12), then SAGE's update of alpha and beta (eqs. 17 and 18).
+
+        Beta is the best of -1, 0 and 1 for each image in turn. The model must be seeded.
+
+        Parameters
+        ----------
+        patches : Patches
+            Windows of the images and F, each with its own alpha and beta.
+
+        Returns
+        -------
+        found : Expectation
+            Both mixtures' posteriors, and the patches with their new alpha and beta.
+        """
         assert self.noise is not None
         noise = self.noise.expect(patches.distortion())
         alpha, beta = np.empty_like(patches.alpha), patches.beta.copy()
@@ -119,7 +177,20 @@ class Formation:
         return Expectation(Patches(patches.joint, alpha, beta), joint, noise)
 
     def derivatives(self, found: Expectation, joint_weight: int = 1) -> Pixels:
-        """(2, blocks, pixel, 16): the slope and curvature of EM's cost in F. It is a parabola."""
+        """Give the derivatives in F of EM's cost, which is a parabola in F.
+
+        Parameters
+        ----------
+        found : Expectation
+            What `fit_windows` gave.
+        joint_weight : int, default 1
+            How many times the joint mixture's term counts.
+
+        Returns
+        -------
+        derivatives : ndarray of float32, shape (2, n_blocks, n_pixels, 16)
+            The first and then the second derivative, at each pixel of each window.
+        """
         assert self.noise is not None
         patches = found.patches
         out = np.zeros((2, *patches.fused.shape), np.float32)
@@ -132,17 +203,56 @@ class Formation:
         return out
 
     def newton_step(self, derivatives: Pixels, n_windows: int = 1) -> Pixels:
-        """Slope over curvature."""
+        """Give Newton's step for F.
+
+        Parameters
+        ----------
+        derivatives : ndarray of float32, shape (2, ...)
+            The first and second derivatives, summed over the windows that cover each pixel.
+        n_windows : int, default 1
+            How many windows those are. Each counts for `least_curvature` in the floor on the second
+            derivative.
+
+        Returns
+        -------
+        step : ndarray of float32, shape (...)
+            The first derivative over the second. Subtract it from F.
+        """
         step: Pixels = derivatives[0] / np.maximum(derivatives[1], n_windows * self.least_curvature)
         return step
 
     def step(self, patches: Patches) -> Expectation:
-        """`fit_windows`, then the update of F (eq. 13), for windows that share no pixels."""
+        """Do `fit_windows`, and then update F (eq. 13, corrected to solve dQ/dF = 0).
+
+        Parameters
+        ----------
+        patches : Patches
+            Windows that share no pixels.
+
+        Returns
+        -------
+        found : Expectation
+            Both mixtures' posteriors, and the patches with their new alpha, beta and F.
+        """
         found = self.fit_windows(patches)
         fused = patches.fused - self.newton_step(self.derivatives(found))
         return replace(found, patches=found.patches.with_fused(fused))
 
     def summarise(self, found: Expectation) -> Summary:
+        """Sum up what the M-step needs from some windows.
+
+        Parameters
+        ----------
+        found : Expectation
+            What `fit_windows` or `step` gave.
+
+        Returns
+        -------
+        joint : Statistics or None
+            For the mixture of [I; F], if there is one.
+        noise : Statistics
+            For the mixture of the distortion.
+        """
         assert self.noise is not None
         patches, joint = found.patches, None
         if self.joint and found.joint:
@@ -152,7 +262,18 @@ class Formation:
         )
 
     def maximise(self, summaries: Sequence[Summary]) -> Self:
-        """The M-step of both mixtures (eqs. 14 to 16)."""
+        """Do the M-step of both mixtures (eqs. 14 to 16, with the latent weights).
+
+        Parameters
+        ----------
+        summaries : sequence of tuple
+            What `summarise` gave for each batch of windows.
+
+        Returns
+        -------
+        model : Formation
+            With the new mixtures.
+        """
         assert self.noise is not None
         parts = [joint for joint, _ in summaries if joint]
         floors = np.append(np.full(self.noise.means.shape[1], self.floor), self.fused_floor)
@@ -161,7 +282,18 @@ class Formation:
         return replace(self, joint=joint, noise=noise)
 
     def reordered(self, order: Sequence[int]) -> Self:
-        """With image ``order[i]`` in place i."""
+        """Permute the images.
+
+        Parameters
+        ----------
+        order : sequence of int
+            Image ``order[i]`` goes to place i. F stays last.
+
+        Returns
+        -------
+        model : Formation
+            With its mixtures' dimensions in that order.
+        """
         joint = self.joint.reordered([*order, len(order)]) if self.joint else None
         return replace(self, joint=joint, noise=self.noise.reordered(order) if self.noise else None)
 

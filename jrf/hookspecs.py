@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 hookspec = pluggy.HookspecMarker("jrf")
 hookimpl = pluggy.HookimplMarker("jrf")
+"""Marks a plugin's function as one of the hooks below, whose name it must have."""
 
 # Like `FusionRule.fuse`, for the sources in one box of the scene.
 ChunkFusion = Callable[[Pixels, Box, Workers], Pixels]
@@ -31,35 +32,123 @@ class Family(Protocol):
     """An elliptical distribution, as a function of the squared Mahalanobis distance.
 
     Each component of a mixture has one shape parameter, such as the degrees of freedom.
+
+    Examples
+    --------
+    >>> from jrf.testing import check_family
+    >>> class Normal:
+    ...     def start(self, n_components):
+    ...         return np.zeros(n_components)
+    ...     def evaluate(self, distance2, dof, ndim):
+    ...         log_density = -(distance2 + np.float32(ndim * np.log(2 * np.pi))) / 2
+    ...         return log_density, np.ones_like(distance2)
+    >>> check_family(Normal())
     """
 
     def start(self, n_components: int) -> Floats:
-        """The first shape parameters, (n_components,)."""
+        """Give the first shape parameters.
+
+        Parameters
+        ----------
+        n_components : int
+            The number of components in the mixture.
+
+        Returns
+        -------
+        dof : ndarray of float64, shape (n_components,)
+            Each component's shape parameter.
+        """
 
     def evaluate(self, distance2: Pixels, dof: Floats, ndim: int) -> tuple[Pixels, Pixels]:
-        """The log density for a unit scale matrix, and the latent weight.
+        """Evaluate the log density and latent weight of each sample.
 
-        `distance2` is (blocks, n_components, samples), and so is each of the two new arrays. The
-        weight is -2 times the slope of the log density in `distance2`.
+        Parameters
+        ----------
+        distance2 : ndarray of float32, shape (n_blocks, n_components, n_samples)
+            Squared Mahalanobis distance from each component's mean.
+        dof : ndarray of float64, shape (n_components,)
+            Each component's shape parameter.
+        ndim : int
+            Length of a sample: the number of images, plus 1 if it holds the fused image.
+
+        Returns
+        -------
+        log_density : ndarray of float32, shaped like `distance2`
+            In nats, for a unit scale matrix. It must be a new array.
+        weight : ndarray of float32, shaped like `distance2`
+            -2 times the derivative of the log density in `distance2`. It must be another new array.
         """
 
 
 @runtime_checkable
 class LearningFamily(Family, Protocol):
-    """A family whose shape parameters EM can update."""
+    """A family whose shape parameters EM can update, if the method has `learn_dof`.
+
+    Examples
+    --------
+    >>> from jrf.plugins.families import Gaussian, StudentT
+    >>> isinstance(StudentT(), LearningFamily), isinstance(Gaussian(), LearningFamily)
+    (True, False)
+    """
 
     def statistic(self, distance2: Pixels, dof: Floats, ndim: int) -> Pixels:
-        """A value for each sample and component, shaped like `distance2`."""
+        """Evaluate what `update` needs the mean of.
+
+        Parameters
+        ----------
+        distance2 : ndarray of float32, shape (n_blocks, n_components, n_samples)
+            Squared Mahalanobis distance from each component's mean.
+        dof : ndarray of float64, shape (n_components,)
+            Each component's shape parameter.
+        ndim : int
+            Length of a sample: the number of images, plus 1 if it holds the fused image.
+
+        Returns
+        -------
+        statistic : ndarray of float32, shaped like `distance2`
+            A value for each sample and component.
+        """
 
     def update(self, dof: Floats, means: Floats, ndim: int) -> Floats:
-        """New shape parameters, from the statistic's responsibility-weighted mean."""
+        """Do the M-step of the shape parameters. It must not lower the likelihood.
+
+        Parameters
+        ----------
+        dof : ndarray of float64, shape (n_components,)
+            The shape parameters of the E-step.
+        means : ndarray of float64, shape (n_components,)
+            The mean of `statistic`, weighted by each component's responsibilities.
+        ndim : int
+            Length of a sample: the number of images, plus 1 if it holds the fused image.
+
+        Returns
+        -------
+        dof : ndarray of float64, shape (n_components,)
+            The new shape parameters.
+        """
 
 
 class Batch(Protocol):
     """Every image's view of some small windows, as a `CostTerm` is shown them. Do not write to it.
 
-    The windows come in blocks of 16, which lie along the last axis. A window that is not wholly
-    inside an image is flat there.
+    The windows come in blocks of 16, which lie along the last axis. A window has `n_pixels`
+    samples: its side to the power `ndim`. One that is not wholly inside an image is flat there.
+
+    Examples
+    --------
+    A term that notes the shapes that it is shown, for two images and windows of 7 x 7:
+
+    >>> import jrf
+    >>> from jrf.plugins.costs.covariance import LocalCovariance
+    >>> shapes = set()
+    >>> class Noting(LocalCovariance):
+    ...     def start(self, batch, method, family, rng):
+    ...         shapes.add(batch.values.shape[1:])
+    ...         return self
+    >>> scene = jrf.experiments.landscape((96, 128))[0]
+    >>> result = jrf.register([scene[3:], scene[:-3]], method=Method(Noting()))
+    >>> (2, 49, 16) in shapes
+    True
     """
 
     @property
@@ -68,7 +157,7 @@ class Batch(Protocol):
 
     @property
     def gradients(self) -> Pixels:
-        """(n_blocks, n_images, ndim, n_pixels, 16): their slopes, per sample."""
+        """(n_blocks, n_images, ndim, n_pixels, 16): the intensities' gradients, per sample."""
 
     @property
     def valid(self) -> Pixels:
@@ -76,9 +165,10 @@ class Batch(Protocol):
 
     @property
     def jacobian(self) -> Pixels:
-        """(n_blocks, 1 + ndim, ndim, n_parameters, 16), in samples.
+        """(n_blocks, 1 + ndim, ndim, n_parameters, 16): the transform's Jacobian, in samples.
 
-        It is the transform's at each window's centre, and then its slope along each axis.
+        Along the second axis is its value at each window's centre, and then its change per sample
+        along each axis.
         """
 
     @property
@@ -86,7 +176,18 @@ class Batch(Protocol):
         """Its place among the batches. The same windows keep it until the next `start`."""
 
     def whole(self, n_pixels: int | None = None) -> Pixels:
-        """(n_blocks, n_pixels, 16): 1 in the windows that every image covers."""
+        """Mark the windows that every image covers.
+
+        Parameters
+        ----------
+        n_pixels : int, optional
+            How often to repeat each window's mark. By default, once for each of its pixels.
+
+        Returns
+        -------
+        covered : ndarray of float32, shape (n_blocks, n_pixels, 16)
+            1 in those windows, and 0 in the others.
+        """
 
 
 @runtime_checkable
@@ -116,31 +217,38 @@ class CostTerm(Protocol):
     def start(
         self, batch: Batch, method: Method, family: Family, rng: np.random.Generator
     ) -> "CostTerm":
-        """The term, ready for a new set of windows.
+        """Get ready for a new set of windows.
 
         Parameters
         ----------
         batch : Batch
-            The first of them, which is a fair sample of all.
+            The first batch of the new windows, which is a fair sample of all.
         method : Method
             The registration's settings.
         family : Family
             The mixture family that was asked for.
         rng : numpy.random.Generator
-            The only source of randomness that it may use.
+            The only source of randomness.
+
+        Returns
+        -------
+        term : CostTerm
+            The term for those windows. It may be this one.
         """
 
     def accumulate(self, batch: Batch, gradient: Pixels, precision: Pixels) -> Any:
-        """The E-step: add the term's derivatives in the intensities, in place.
+        """Do the E-step, and add the term's derivatives in the intensities.
 
         Parameters
         ----------
         batch : Batch
+            The windows.
         gradient : ndarray of float32, shape (n_blocks, n_images, n_pixels, 16)
-            The slope of the cost in each of ``batch.values``.
+            The derivative of the cost in each of ``batch.values``. It is added to in place.
         precision : ndarray of float32, shape (n_blocks, n_images, n_images, 16)
-            For one pixel of each window, a symmetric and positive semidefinite stand-in for the
-            second derivatives. The entries off its diagonal are what tie the images together.
+            For one pixel of each window, a symmetric and positive semidefinite approximation of the
+            Hessian in the intensities. It is added to in place.
+            The entries off its diagonal are what tie the images together.
 
         Returns
         -------
@@ -149,32 +257,98 @@ class CostTerm(Protocol):
         """
 
     def update(self, summaries: Sequence[Any]) -> "CostTerm":
-        """The M-step: the term after an iteration, from each batch's summary, in their order."""
+        """Do the M-step.
+
+        Parameters
+        ----------
+        summaries : sequence
+            What `accumulate` gave for each batch, in their order.
+
+        Returns
+        -------
+        term : CostTerm
+            The term after this iteration. It may be this one.
+        """
 
 
 @runtime_checkable
 class Transform(Protocol):
     """A map from the group's common frame, in pixels, to one image's world coordinates.
 
-    It may also have ``inverse``, a function of points; otherwise jrf uses Newton's method. If it
-    is a homogeneous ``matrix``, (ndim + 1, ndim + 1), having that makes resampling faster.
+    It may also have ``inverse``, a function of points; otherwise jrf uses Newton's method. If it is
+    a homogeneous ``matrix``, (ndim + 1, ndim + 1), having that makes resampling faster.
+
+    Examples
+    --------
+    >>> class Translation:
+    ...     def __init__(self, offset):
+    ...         self.offset = offset
+    ...     def __call__(self, points):
+    ...         return points + self.offset
+    ...     def jacobian(self, points):
+    ...         return np.tile(np.eye(len(self.offset)), (len(points), 1, 1))
+    ...     def stepped(self, step):
+    ...         return Translation(self.offset + step)
+    ...     def to_dict(self):
+    ...         return {"offset": self.offset.tolist()}
+    >>> moved = Translation(np.zeros(2)).stepped(np.array([1, 2]))
+    >>> isinstance(moved, Transform), moved(np.array([[10, 10]])).tolist()
+    (True, [[11.0, 12.0]])
     """
 
     def __call__(self, points: Floats) -> Floats:
-        """Map points (n, ndim)."""
+        """Map points from the frame into the image.
+
+        Parameters
+        ----------
+        points : ndarray of float64, shape (n_points, ndim)
+            In pixels of the frame.
+
+        Returns
+        -------
+        moved : ndarray of float64, shape (n_points, ndim)
+            In the image's world coordinates.
+        """
 
     def jacobian(self, points: Floats) -> Any:
-        """(n, ndim, n_parameters): how far each parameter of a step moves the points in the frame.
+        """Give how far each parameter of a step moves some points in the frame.
 
-        ``self.stepped(step)(points)`` is close to ``self(points + self.jacobian(points) @ step)``.
         jrf asks one image's transform, and uses the answer for all.
+
+        Parameters
+        ----------
+        points : ndarray of float64, shape (n_points, ndim)
+            In pixels of the frame.
+
+        Returns
+        -------
+        jacobian : ndarray of float64, shape (n_points, ndim, n_parameters)
+            In pixels of the frame for a step of 1. ``self.stepped(step)(points)`` is close to
+            ``self(points + jacobian @ step)``.
         """
 
     def stepped(self, step: Floats) -> "Transform":
-        """The transform after a small step, (n_parameters,)."""
+        """Take a small step.
+
+        Parameters
+        ----------
+        step : ndarray of float64, shape (n_parameters,)
+            The change in the parameters of `jacobian`.
+
+        Returns
+        -------
+        transform : Transform
+            A new transform. This one stays as it is.
+        """
 
     def to_dict(self) -> dict[str, Any]:
-        """What `TransformModel.from_dict` needs, in types that JSON has."""
+        """Give the transform in a form that can be saved.
+
+        Returns
+        -------
+        stored : dict
+            What `TransformModel.from_dict` needs, in types that JSON has.
+        """
 
 
 @runtime_checkable
@@ -183,6 +357,13 @@ class Deformation(Transform, Protocol):
 
     Its Jacobian is a sparse array (n_points, n_nodes), and a step is (n_nodes, ndim). Its model
     must name a ``linear_start``, which is fitted first.
+
+    Examples
+    --------
+    >>> from jrf.plugins.transforms.bspline import BSpline
+    >>> field = BSpline().start(np.eye(3), (101, 101))
+    >>> isinstance(field, Deformation), field.parameters.shape, field.spacing
+    (True, (25, 2), 50.0)
     """
 
     @property
@@ -194,13 +375,36 @@ class Deformation(Transform, Protocol):
         """The distance between neighbouring nodes, in pixels of the frame."""
 
     def penalty(self) -> "csr_array":
-        """(n_nodes, n_nodes): the quadratic form of the bending energy, for each axis alike."""
+        """Give the quadratic form of the bending energy.
+
+        Returns
+        -------
+        penalty : scipy.sparse.csr_array, shape (n_nodes, n_nodes)
+            Symmetric and positive semidefinite. It applies to each column of `parameters` alike.
+        """
 
     def refined(self) -> "Deformation":
-        """The same map, with nodes half as far apart."""
+        """Halve the distance between the nodes.
+
+        Returns
+        -------
+        deformation : Deformation
+            The same map, with more nodes.
+        """
 
     def stepped(self, step: Floats) -> "Deformation":
-        """The transform after a step, or after as much of it as does not fold."""
+        """Take a step, or as much of it as does not fold.
+
+        Parameters
+        ----------
+        step : ndarray of float64, shape (n_nodes, ndim)
+            The change in `parameters`, in pixels of the frame.
+
+        Returns
+        -------
+        deformation : Deformation
+            A new deformation. This one stays as it is.
+        """
 
 
 @runtime_checkable
@@ -216,57 +420,164 @@ class TransformModel(Protocol):
     ``ndims = (2, 3)``
         The numbers of spatial axes that it takes.
     ``motions``
-        Which of "shift", "turn", "zoom", "shear" and "tilt" it can make, as in `jrf.LinearModel`.
-        By default they are found from its Jacobian.
+        Which of "shift" (translation), "turn" (rotation), "zoom" (scale), "shear" and "tilt"
+        (perspective) it can make, as in `jrf.LinearModel`. By default they are found from its
+        Jacobian.
     ``coarse = True``
         False if it is too free for the coarse alignment of a model that names it as ``wider``.
+
+    Examples
+    --------
+    >>> import jrf
+    >>> model = jrf.LinearModel(("shift", "zoom"), wider="affine")
+    >>> isinstance(model, TransformModel)
+    True
+    >>> jrf.testing.check_transform_model(model)
     """
 
     def start(self, matrix: Floats, shape: Shape) -> Transform:
-        """The transform equal to an affine matrix, for a frame of `shape` pixels."""
+        """Make the transform that equals an affine matrix.
+
+        Parameters
+        ----------
+        matrix : ndarray of float64, shape (ndim + 1, ndim + 1)
+            An affine map from the common frame, in pixels, to an image's world coordinates.
+        shape : tuple of int
+            The shape of the frame, in pixels.
+
+        Returns
+        -------
+        transform : Transform
+            The start of the fit.
+        """
 
     def from_dict(self, stored: Mapping[str, Any]) -> Transform:
-        """The transform that gave this dictionary."""
+        """Restore a saved transform.
+
+        Parameters
+        ----------
+        stored : mapping
+            What `Transform.to_dict` gave.
+
+        Returns
+        -------
+        transform : Transform
+            The same map.
+        """
 
 
 @runtime_checkable
 class FusionRule(Protocol):
-    """A way to make one image of several that are aligned."""
+    """A way to make one image of several that are aligned.
+
+    Examples
+    --------
+    >>> import jrf
+    >>> class Brightest:
+    ...     def fuse(self, sources, workers):
+    ...         return np.fmax.reduce(sources)
+    >>> images = np.uint8([[[10, 90]] * 2, [[50, 20]] * 2])
+    >>> jrf.fuse(images, rule=Brightest()).pixels[0].tolist()
+    [50, 90]
+    """
 
     def fuse(self, sources: Pixels, workers: Workers) -> Pixels:
-        """Fuse sources (n_sources, *shape), which it may overwrite. The scale is 0 to 255.
+        """Fuse aligned sources. The first is the one that should set the polarity.
 
-        NaN is missing. Where all sources are missing, the value returned is not used.
+        Parameters
+        ----------
+        sources : ndarray of float32, shape (n_sources, *shape)
+            Aligned grey levels from 0 to 255, with NaN where missing. They may be overwritten.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        fused : ndarray of float32, shape `shape`
+            On the same scale. Where all sources are missing, its value is not used.
         """
 
 
 @runtime_checkable
 class PreparingRule(FusionRule, Protocol):
-    """A rule that needs each source on its own grid first, to remove noise that warping smears."""
+    """A rule that needs each source on its own grid first, to remove noise that warping smears.
+
+    Examples
+    --------
+    >>> import jrf
+    >>> class Clipped:
+    ...     def prepare(self, source, sample, workers):
+    ...         return np.minimum(source, 100)
+    ...     def fuse(self, sources, workers):
+    ...         return np.fmax.reduce(sources)
+    >>> jrf.fuse(np.uint8([[[10, 255]] * 2] * 2), rule=Clipped()).pixels[0].tolist()
+    [10, 100]
+    """
 
     def prepare(self, source: Pixels, sample: Pixels, workers: Workers) -> Pixels:
-        """A cleaned copy of the source, or the source itself. It may look 8 pixels around each.
+        """Clean one source before it is warped. It may look 8 pixels around each pixel.
 
-        The source may be a chunk, so take any statistics from `sample`. That is all of the source,
-        or a plane of patches from it with missing rows between them.
+        Parameters
+        ----------
+        source : ndarray of float32
+            Grey levels from 0 to 255 on the source's own grid, with NaN where missing. It may be a
+            chunk.
+        sample : ndarray of float32
+            What statistics are taken from: all of the source, or a plane of patches from it with
+            missing rows between them.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        cleaned : ndarray of float32, shaped like `source`
+            A cleaned copy, or `source` itself. What was missing stays NaN.
         """
 
 
 @runtime_checkable
 class LocalRule(FusionRule, Protocol):
-    """A rule that can fuse large images by chunk, since it looks only near each pixel."""
+    """A rule that can fuse large images by chunk, since it looks only near each pixel.
+
+    Examples
+    --------
+    >>> import jrf
+    >>> class Brightest:
+    ...     margin = 0
+    ...     def fuse(self, sources, workers):
+    ...         return np.fmax.reduce(sources)
+    >>> images = [np.full((512, 512), level, np.uint8) for level in (10, 50)]
+    >>> fused = jrf.fuse(images, rule=Brightest(), max_memory="4MiB")
+    >>> fused.is_lazy, int(fused.pixels[300, 300])
+    (True, 50)
+    """
 
     @property
     def margin(self) -> int:
-        """How far, in pixels."""
+        """How far from a pixel the rule looks, in pixels along each axis."""
 
 
 class Scene(Protocol):
-    """Aligned sources that are too large to hold, as a `SurveyingRule` is shown them."""
+    """Aligned sources that may be too large to hold, as a `SurveyingRule` is shown them.
+
+    Values are float32 grey levels from 0 to 255. A box has one slice for each spatial axis.
+
+    Examples
+    --------
+    A scene in memory is one chunk.
+
+    >>> from jrf.fusion.whole import fuse_as_one_chunk
+    >>> class Curious:
+    ...     def survey(self, scene, workers):
+    ...         print(scene.shape, scene.depth, scene.coarse.shape)
+    ...         return lambda sources, box, workers: sources[0]
+    >>> fused = fuse_as_one_chunk(Curious(), np.zeros((2, 20, 30), np.float32), Workers(1))
+    (20, 30) 0 (2, 20, 30)
+    """
 
     @property
     def shape(self) -> Shape:
-        """That of the fused image."""
+        """The spatial shape of the fused image, in pixels."""
 
     @property
     def depth(self) -> int:
@@ -284,43 +595,163 @@ class Scene(Protocol):
         """(n_sources, ...): nearly the sources at level `depth`, with what is missing filled in."""
 
     def sample(self, workers: Workers, *, filled: bool = True) -> Pixels:
-        """(n_sources, ...): patches from all over the scene, joined along the first axis.
+        """Take patches from all over the scene.
 
-        Unless they are `filled`, what is missing in them stays NaN.
+        Parameters
+        ----------
+        workers : Workers
+            The threads to use.
+        filled : bool, default True
+            Whether to fill in what is missing. Otherwise it stays NaN.
+
+        Returns
+        -------
+        patches : ndarray of float32, shape (n_sources, ...)
+            Joined along the first spatial axis.
         """
 
     def gather(self, look: Callable[[Pixels], Pixels], workers: Workers) -> Pixels:
-        """Join what `look` makes of each filled chunk: any number of images at level `depth`."""
+        """Look at every chunk, and join what is found at level `depth`.
+
+        Parameters
+        ----------
+        look : callable
+            It takes a filled chunk (n_sources, ...), and gives any number of images of that chunk
+            at level `depth`, as (n_images, ...).
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        images : ndarray of float32, shape (n_images, ...)
+            Those images over the whole scene, at level `depth`.
+        """
 
     def fill(self, sources: Pixels, box: Box, workers: Workers) -> None:
-        """`filters.inpaint` on a chunk of the sources, as it would be on the whole of them."""
+        """Apply `jrf.filters.inpaint` to a chunk, as it would be on the whole scene.
+
+        Parameters
+        ----------
+        sources : ndarray of float32, shape (n_sources, ...)
+            The chunk. It is changed in place.
+        box : tuple of slice
+            Where it lies in the scene.
+        workers : Workers
+            The threads to use.
+        """
 
     def cut(self, coarse: Pixels, box: Box) -> Pixels:
-        """A copy of a chunk's part of an image at level `depth`."""
+        """Take a chunk's part of an image at level `depth`.
+
+        Parameters
+        ----------
+        coarse : ndarray of float32
+            One image of the whole scene, at that level.
+        box : tuple of slice
+            The chunk, in pixels of the full scene.
+
+        Returns
+        -------
+        part : ndarray of float32
+            A copy; or, if `depth` is 0, `coarse` itself.
+        """
 
 
 @runtime_checkable
 class SurveyingRule(FusionRule, Protocol):
-    """A rule that can fuse large images by chunk, once it has looked over all of them."""
+    """A rule that can fuse large images by chunk, once it has looked over all of them.
+
+    Examples
+    --------
+    This rule takes the source with the most contrast in the whole scene.
+
+    >>> from jrf.fusion.whole import fuse_as_one_chunk
+    >>> class Boldest:
+    ...     def survey(self, scene, workers):
+    ...         best = np.argmax([each.std() for each in scene.sample(workers)])
+    ...         return lambda sources, box, workers: sources[best]
+    ...     def fuse(self, sources, workers):
+    ...         return fuse_as_one_chunk(self, sources, workers)
+    >>> Boldest().fuse(np.float32([[[50, 60]], [[0, 200]]]), Workers(1)).tolist()
+    [[0.0, 200.0]]
+    """
 
     def survey(self, scene: Scene, workers: Workers) -> ChunkFusion:
-        """Gather the statistics and the low frequencies, and give what then fuses a chunk."""
+        """Gather the statistics and the low frequencies, and give what then fuses a chunk.
+
+        Parameters
+        ----------
+        scene : Scene
+            The aligned sources.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        fuse : callable
+            ``fuse(sources, box, workers)`` is like `FusionRule.fuse`, for the sources in one box of
+            the scene. The box has one slice for each axis, and includes the margin.
+        """
 
 
 @runtime_checkable
 class WeighingRule(FusionRule, Protocol):
-    """A rule that can favour some sources."""
+    """A rule that can favour some sources.
+
+    Examples
+    --------
+    >>> from jrf.plugins.fusion.simple import Laplacian, Mean
+    >>> isinstance(Mean(), WeighingRule), isinstance(Laplacian(), WeighingRule)
+    (True, False)
+    """
 
     def weighted(self, weights: Sequence[float]) -> FusionRule:
-        """The rule with a weight for each source, above 0 and at most 1."""
+        """Give the rule with a weight for each source.
+
+        Parameters
+        ----------
+        weights : sequence of float
+            One for each source, above 0 and at most 1.
+
+        Returns
+        -------
+        rule : FusionRule
+            With weights of 1, it must fuse as this one does.
+        """
 
 
 @runtime_checkable
 class Metric(Protocol):
-    """A measure of a fused image's quality."""
+    """A measure of a fused image's quality.
+
+    Examples
+    --------
+    >>> import jrf
+    >>> class Contrast:
+    ...     def score(self, sources, fused, workers):
+    ...         return float(np.nanstd(fused))
+    >>> image = np.uint8([[0, 100], [0, 100]])
+    >>> jrf.score([image], image, metrics=[Contrast()])
+    {'Contrast': 50.0}
+    """
 
     def score(self, sources: Pixels, fused: Pixels, workers: Workers) -> float:
-        """Sources are (n_sources, *shape). All are on a scale of 0 to 255, with NaN missing."""
+        """Measure a fused image. The arrays must not be written to.
+
+        Parameters
+        ----------
+        sources : ndarray of float32, shape (n_sources, *shape)
+            Aligned grey levels from 0 to 255, with NaN where missing.
+        fused : ndarray of float32, shape `shape`
+            Their fusion, on the same scale.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        score : float
+            It must be finite, with missing or constant pixels too.
+        """
 
 
 @runtime_checkable
@@ -328,43 +759,154 @@ class Placement(Protocol):
     """A way to measure the offsets between a scan's tiles. jrf solves for their positions.
 
     One that takes the stage as it is, and needs no overlap, declares ``measures = False``.
+
+    Examples
+    --------
+    >>> from jrf.testing import check_placement
+    >>> class BestPeak:
+    ...     def match(self, scan, workers):
+    ...         return [sorted(peaks, key=lambda peak: peak.odds)[-1:] for peaks in scan.ties]
+    >>> check_placement(BestPeak())
     """
 
     def match(self, scan: Scan, workers: Workers) -> Matches:
-        """For each of ``scan.pairs``, its likely offsets as `jrf.Match`; none if it has none."""
+        """Measure the offset at each seam.
+
+        Parameters
+        ----------
+        scan : Scan
+            The tiles, their stage positions and the correlation peaks.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        matches : sequence of sequence of Match
+            For each of ``scan.pairs``, its likely offsets. A seam may have none.
+        """
 
 
 @hookspec
 def jrf_mixture_families() -> Mapping[str, Callable[..., Family]]:
-    """Mixture families by name."""
+    """Offer mixture families, for ``jrf.register(mixture=name)``.
+
+    Returns
+    -------
+    factories : mapping of str to callable
+        Each makes a `Family` when it is called without arguments.
+
+    Examples
+    --------
+    >>> from jrf.plugins.families import StudentT
+    >>> @hookimpl
+    ... def jrf_mixture_families():
+    ...     return {"cauchy": lambda: StudentT(dof=1)}
+    >>> jrf_mixture_families()["cauchy"]().start(2).tolist()
+    [1.0, 1.0]
+    """
     raise NotImplementedError
 
 
 @hookspec
 def jrf_cost_terms() -> Mapping[str, Callable[..., CostTerm]]:
-    """Cost terms by name, for ``jrf.Method(cost=name)``."""
+    """Offer cost terms, for ``jrf.Method(cost=name)``.
+
+    Returns
+    -------
+    factories : mapping of str to callable
+        Each makes a `CostTerm` when it is called without arguments.
+
+    Examples
+    --------
+    >>> from jrf.plugins.costs.covariance import LocalCovariance
+    >>> @hookimpl
+    ... def jrf_cost_terms():
+    ...     return {"noisy": lambda: LocalCovariance(floor=1e-3)}
+    >>> isinstance(jrf_cost_terms()["noisy"](), CostTerm)
+    True
+    """
     raise NotImplementedError
 
 
 @hookspec
 def jrf_transform_models() -> Mapping[str, Callable[..., TransformModel]]:
-    """Transform models by name."""
+    """Offer transform models, for ``jrf.register(transform=name)``.
+
+    Returns
+    -------
+    factories : mapping of str to callable
+        Each makes a `TransformModel` when it is called without arguments.
+
+    Examples
+    --------
+    >>> from jrf import LinearModel
+    >>> @hookimpl
+    ... def jrf_transform_models():
+    ...     return {"scale": lambda: LinearModel(("shift", "zoom"))}
+    >>> isinstance(jrf_transform_models()["scale"](), TransformModel)
+    True
+    """
     raise NotImplementedError
 
 
 @hookspec
 def jrf_fusion_rules() -> Mapping[str, Callable[..., FusionRule]]:
-    """Fusion rules by name."""
+    """Offer fusion rules, for ``jrf.fuse(rule=name)``.
+
+    Returns
+    -------
+    factories : mapping of str to callable
+        Each makes a `FusionRule` when it is called without arguments.
+
+    Examples
+    --------
+    >>> from jrf.plugins.fusion.default import DefaultRule
+    >>> @hookimpl
+    ... def jrf_fusion_rules():
+    ...     return {"quick": lambda: DefaultRule(iterations=3)}
+    >>> isinstance(jrf_fusion_rules()["quick"](), FusionRule)
+    True
+    """
     raise NotImplementedError
 
 
 @hookspec
 def jrf_metrics() -> Mapping[str, Callable[..., Metric]]:
-    """Quality metrics by name."""
+    """Offer quality metrics, for ``jrf.score(metrics=[name])``.
+
+    Returns
+    -------
+    factories : mapping of str to callable
+        Each makes a `Metric` when it is called without arguments.
+
+    Examples
+    --------
+    >>> from jrf.plugins.metrics import AverageGradient
+    >>> @hookimpl
+    ... def jrf_metrics():
+    ...     return {"sharpness": AverageGradient}
+    >>> isinstance(jrf_metrics()["sharpness"](), Metric)
+    True
+    """
     raise NotImplementedError
 
 
 @hookspec
 def jrf_placements() -> Mapping[str, Callable[..., Placement]]:
-    """Tile placements by name."""
+    """Offer tile placements, for ``jrf.mosaic(placement=name)``.
+
+    Returns
+    -------
+    factories : mapping of str to callable
+        Each makes a `Placement` when it is called without arguments.
+
+    Examples
+    --------
+    >>> from jrf.plugins.placements import Features
+    >>> @hookimpl
+    ... def jrf_placements():
+    ...     return {"wide-harris": lambda: Features(sift=False, radius=10)}
+    >>> isinstance(jrf_placements()["wide-harris"](), Placement)
+    True
+    """
     raise NotImplementedError

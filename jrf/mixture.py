@@ -65,18 +65,39 @@ class Statistics:
 class Mixture:
     """A mixture of `n_components` distributions of one family in `ndim` dimensions.
 
+    With the Student-t family it is eq. 3 in [1]_.
+
     Attributes
     ----------
-    weights
-        (n_components,), with a sum of 1.
-    means
-        (n_components, ndim).
-    scales
-        (n_components, ndim, ndim): the scale matrices, which for Gaussians are covariances.
-    dof
-        (n_components,): the family's shape parameters. Infinite for Gaussians.
-    centred
-        Whether the means stay at zero.
+    family : Family
+        The distribution of each component.
+    weights : ndarray of float64, shape (n_components,)
+        The mixing proportions, with a sum of 1.
+    means : ndarray of float64, shape (n_components, ndim)
+        In the units of the samples.
+    scales : ndarray of float64, shape (n_components, ndim, ndim)
+        The scale matrices, which for Gaussians are covariances.
+    dof : ndarray of float64, shape (n_components,)
+        The family's shape parameters. Infinite for Gaussians.
+    centred : bool, default False
+        Whether EM leaves the means as they are, at zero.
+
+    References
+    ----------
+    .. [1] H. Zhu, C. Tang, A. De Freitas and L. Mihaylova, "A maximum likelihood approach to joint
+       groupwise image registration and fusion by a Student-t mixture model", 22nd International
+       Conference on Information Fusion, Ottawa, 2019. https://eprints.whiterose.ac.uk/146913/
+
+    Examples
+    --------
+    >>> from jrf.plugins.families import Gaussian
+    >>> rng = np.random.default_rng(0)
+    >>> table = np.r_[rng.normal(2, 0.5, (300, 1)), rng.normal(8, 0.5, (100, 1))]
+    >>> mixture = Mixture.seed(Gaussian(), table, 2, 1e-4, rng)
+    >>> for _ in range(20):
+    ...     mixture = mixture.improve(Samples.pack(table), 1e-4)
+    >>> sorted(mixture.means[:, 0].round().tolist()), sorted(mixture.weights.round(2).tolist())
+    ([2.0, 8.0], [0.25, 0.75])
     """
 
     family: Family
@@ -95,7 +116,26 @@ class Mixture:
         floor: float,
         rng: np.random.Generator,
     ) -> Self:
-        """A start for EM: broad components about samples from the table (n, ndim), far apart."""
+        """Make a start for EM: broad components about samples that lie far apart.
+
+        Parameters
+        ----------
+        family : Family
+            The distribution of each component.
+        table : ndarray, shape (n_samples, ndim)
+            Finite samples.
+        n_components : int
+            The number of components in the mixture.
+        floor : float
+            A variance that is added to the diagonal of each scale matrix.
+        rng : numpy.random.Generator
+            It chooses the samples.
+
+        Returns
+        -------
+        mixture : Mixture
+            With equal weights and equal scales.
+        """
         table64 = table.astype(float)
         means = [table64[rng.integers(len(table))]]
         gaps = np.full(len(table), np.inf)
@@ -114,15 +154,17 @@ class Mixture:
 
     @cached_property
     def centres(self) -> Pixels:
+        """(n_components, ndim): the means as float32, for the kernels."""
         return np.ascontiguousarray(self.means, np.float32)
 
     @cached_property
     def whiteners(self) -> Pixels:
-        """Lower triangular W, with W'W the inverse of each scale matrix."""
+        """(n_components, ndim, ndim): lower triangular W, with W'W the inverse of each scale."""
         return np.ascontiguousarray(np.linalg.inv(np.linalg.cholesky(self.scales)), np.float32)
 
     @cached_property
     def precisions(self) -> Pixels:
+        """(n_components, ndim, ndim): the inverse of each scale matrix, as float32."""
         return self.whiteners.mT @ self.whiteners
 
     @cached_property
@@ -132,7 +174,28 @@ class Mixture:
         return priors
 
     def expect(self, samples: Samples) -> Posterior:
-        """The E-step (Zhu et al. 2019, eq. 11, with the latent weights that it omits)."""
+        """Do the E-step: eq. 11 in [1]_, with the latent weights that it omits.
+
+        Parameters
+        ----------
+        samples : Samples
+            Values (n_blocks, ndim, n_rows, 16), and which of them count. ``Samples.pack`` makes
+            them from a table.
+
+        Returns
+        -------
+        posterior : Posterior
+            Its `distance2`, `responsibilities` and `weights` are (n_blocks, n_components, n_rows,
+            16). A weight is a responsibility times a latent weight. Its `log_likelihood` is the sum
+            over the samples that count, in nats.
+
+        References
+        ----------
+        .. [1] H. Zhu, C. Tang, A. De Freitas and L. Mihaylova, "A maximum likelihood approach to
+           joint groupwise image registration and fusion by a Student-t mixture model", 22nd
+           International Conference on Information Fusion, Ottawa, 2019.
+           https://eprints.whiterose.ac.uk/146913/
+        """
         n_blocks, ndim, n_rows, _ = samples.values.shape
         distance2 = np.empty((n_blocks, len(self.weights), n_rows, LANES), np.float32)
         kernels.mixture_distances(samples.values, self.centres, self.whiteners, distance2)
@@ -146,9 +209,19 @@ class Mixture:
     def along(
         self, samples: Samples, posterior: Posterior, direction: Pixels, derivatives: Pixels
     ) -> None:
-        """Add the slope and curvature of EM's cost to `derivatives` (2, blocks, rows, 16).
+        """Add the first and second derivatives of EM's cost, as each sample moves along a line.
 
-        They are taken as each sample moves in `direction`, (blocks, ndim, 16).
+        Parameters
+        ----------
+        samples : Samples
+            Values (n_blocks, ndim, n_rows, 16), and which of them count. ``Samples.pack`` makes
+            them from a table.
+        posterior : Posterior
+            What `expect` gave for them.
+        direction : ndarray of float32, shape (n_blocks, ndim, 16)
+            The line's direction, which all rows of a window share.
+        derivatives : ndarray of float32, shape (2, n_blocks, n_rows, 16)
+            The first and then the second derivatives. It is added to in place.
         """
         fixed = self.centres, self.precisions, posterior.weights
         kernels.mixture_along(samples.values, *fixed, direction, derivatives[0], derivatives[1])
@@ -162,20 +235,62 @@ class Mixture:
         gradient: Pixels,
         precision: Pixels,
     ) -> None:
-        """Add `scale` times the derivatives of EM's cost, as `CostTerm.accumulate` must.
+        """Add the derivatives of EM's cost in the samples, as `CostTerm.accumulate` must.
 
-        The samples' rows are these `pixels` of each window.
+        Parameters
+        ----------
+        samples : Samples
+            Values (n_blocks, ndim, n_rows, 16), and which of them count. ``Samples.pack`` makes
+            them from a table.
+        posterior : Posterior
+            What `expect` gave for them.
+        pixels : ndarray of intp, shape (n_rows,)
+            The pixel of each window that each of the samples' rows is.
+        scale : float
+            A factor on the cost.
+        gradient : ndarray of float32, shape (n_blocks, ndim, n_pixels, 16)
+            It is added to in place, at `pixels`.
+        precision : ndarray of float32, shape (n_blocks, ndim, ndim, 16)
+            The Hessian for one pixel of each window. It is added to in place.
         """
         fixed = self.centres, self.precisions, posterior.weights
         kernels.mixture_gradient(samples.values, *fixed, pixels, scale, gradient, precision)
 
     def reordered(self, order: Sequence[int]) -> Self:
-        """With dimension ``order[i]`` in place i."""
+        """Permute the dimensions.
+
+        Parameters
+        ----------
+        order : sequence of int
+            Dimension ``order[i]`` goes to place i.
+
+        Returns
+        -------
+        mixture : Mixture
+            With its means and scales in that order.
+        """
         return replace(self, means=self.means[:, order], scales=self.scales[:, order][:, :, order])
 
     def summarise(
         self, samples: Samples, posterior: Posterior, *, learn_dof: bool = False
     ) -> Statistics:
+        """Sum up what the M-step needs from some samples.
+
+        Parameters
+        ----------
+        samples : Samples
+            Values (n_blocks, ndim, n_rows, 16), and which of them count. ``Samples.pack`` makes
+            them from a table.
+        posterior : Posterior
+            What `expect` gave for them.
+        learn_dof : bool, default False
+            Whether to learn the shape parameters, if the family is a `LearningFamily`.
+
+        Returns
+        -------
+        statistics : Statistics
+            Each component's count and weighted moments, and the log-likelihood.
+        """
         n_components, ndim = self.means.shape
         counts, moments = np.empty(n_components), np.empty((n_components, ndim + 1, ndim + 1))
         gamma = posterior.responsibilities
@@ -189,7 +304,28 @@ class Mixture:
         return Statistics(counts, moments, shape_sums, posterior.log_likelihood)
 
     def maximise(self, parts: Sequence[Statistics], floor: float | Floats) -> Self:
-        """The M-step. No scale falls below ``diag(floor)``, so that no component collapses."""
+        """Do the M-step: eqs. 14 and 15 in [1]_, with the latent weights that eq. 14 omits.
+
+        Parameters
+        ----------
+        parts : sequence of Statistics
+            What `summarise` gave for each part of the samples.
+        floor : float or ndarray of shape (ndim,)
+            The least variance, above 0. No scale falls below ``diag(floor)``, so that no component
+            collapses.
+
+        Returns
+        -------
+        mixture : Mixture
+            With new weights, means and scales, and new shape parameters if they are learnt.
+
+        References
+        ----------
+        .. [1] H. Zhu, C. Tang, A. De Freitas and L. Mihaylova, "A maximum likelihood approach to
+           joint groupwise image registration and fusion by a Student-t mixture model", 22nd
+           International Conference on Information Fusion, Ottawa, 2019.
+           https://eprints.whiterose.ac.uk/146913/
+        """
         counts = np.add.reduce([part.counts for part in parts]) + 1e-9
         moments = np.add.reduce([part.moments for part in parts])
         first, total = moments[:, :-1, -1], moments[:, -1, -1:] + 1e-9
@@ -211,7 +347,23 @@ class Mixture:
         return replace(self, weights=counts / counts.sum(), means=means, scales=scales, dof=dof)
 
     def improve(self, samples: Samples, floor: float, *, learn_dof: bool = False) -> Self:
-        """One iteration of EM."""
+        """Do one iteration of EM.
+
+        Parameters
+        ----------
+        samples : Samples
+            Values (n_blocks, ndim, n_rows, 16), and which of them count. ``Samples.pack`` makes
+            them from a table.
+        floor : float
+            The least variance, above 0.
+        learn_dof : bool, default False
+            Whether to learn the shape parameters, if the family is a `LearningFamily`.
+
+        Returns
+        -------
+        mixture : Mixture
+            The mixture after `expect`, `summarise` and `maximise`.
+        """
         statistics = self.summarise(samples, self.expect(samples), learn_dof=learn_dof)
         return self.maximise([statistics], floor)
 

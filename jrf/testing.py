@@ -39,7 +39,26 @@ SHAPES = {2: (96, 120), 3: (36, 40, 44)}
 
 
 def check_plugin(owner: str) -> None:
-    """Every component of the installed plugin whose entry point has this name."""
+    """Check every component of an installed plugin.
+
+    Parameters
+    ----------
+    owner : str
+        The name of the plugin's entry point.
+
+    Raises
+    ------
+    AssertionError
+        If the plugin failed to load or has no component, or with the promise that one breaks. A
+        note names that component.
+
+    Examples
+    --------
+    >>> check_plugin("not-installed")
+    Traceback (most recent call last):
+        ...
+    AssertionError: No installed plugin 'not-installed' has any component.
+    """
     failures = registry.installed().failures
     _require(owner not in failures, f"It failed to load. {failures.get(owner)}")
     offers = [offer for offer in registry.offers() if offer.owner == owner]
@@ -61,7 +80,25 @@ def check_plugin(owner: str) -> None:
 
 
 def check_family(family: str | jrf.Family) -> None:
-    """The density integrates to 1, the weight is its slope, and learning does not lower it."""
+    """Check a mixture family.
+
+    The density must integrate to 1, and the weight must be -2 times the derivative of its log.
+    Learning must not lower the likelihood.
+
+    Parameters
+    ----------
+    family : str or Family
+        A name, or the component itself.
+
+    Raises
+    ------
+    AssertionError
+        With the promise that is broken.
+
+    Examples
+    --------
+    >>> check_family("gaussian")
+    """
     own = registry.get(hookspecs.jrf_mixture_families, family)
     dof = np.asarray(own.start(2), float)
     _require(dof.shape == (2,), "start must give one value for each component.")
@@ -91,7 +128,27 @@ def check_family(family: str | jrf.Family) -> None:
 
 
 def check_cost_term(term: str | jrf.CostTerm, *, ndims: Sequence[int] = (2, 3)) -> None:
-    """It adds finite derivatives in place, its precision is sound, and it finds a known shift."""
+    """Check a cost term.
+
+    It must add finite derivatives in place, with a symmetric and positive semidefinite precision.
+    It must undo a known translation, with the same result on any number of threads.
+
+    Parameters
+    ----------
+    term : str or CostTerm
+        A name, or the component itself.
+    ndims : sequence of int, default (2, 3)
+        The numbers of spatial axes to try.
+
+    Raises
+    ------
+    AssertionError
+        With the promise that is broken.
+
+    Examples
+    --------
+    >>> check_cost_term("covariance", ndims=[2])
+    """
     own, method = registry.get(hookspecs.jrf_cost_terms, term), jrf.Method(term)
     family = registry.get(hookspecs.jrf_mixture_families, method.mixture)
     for ndim in ndims:
@@ -126,7 +183,27 @@ def check_cost_term(term: str | jrf.CostTerm, *, ndims: Sequence[int] = (2, 3)) 
 def check_transform_model(
     model: str | jrf.TransformModel, *, ndims: Sequence[int] | None = None
 ) -> None:
-    """The start, the Jacobian against finite differences, the inverse and the stored form."""
+    """Check a transform model.
+
+    It tries the start, the Jacobian against finite differences, the inverse and the stored form.
+    For a `jrf.Deformation` it also tries the refinement and the penalty.
+
+    Parameters
+    ----------
+    model : str or TransformModel
+        A name, or the component itself.
+    ndims : sequence of int, optional
+        The numbers of spatial axes to try. By default, those that the model declares.
+
+    Raises
+    ------
+    AssertionError
+        With the promise that is broken.
+
+    Examples
+    --------
+    >>> check_transform_model("rigid")
+    """
     own, rng = registry.get(hookspecs.jrf_transform_models, model), np.random.default_rng(0)
     for ndim in ndims or ndims_of(own):
         shape = SHAPES[ndim]
@@ -153,7 +230,35 @@ def check_transform_model(
 
 
 def check_fusion_rule(rule: str | jrf.FusionRule, *, ndims: Sequence[int] = (2, 3)) -> None:
-    """The shape and scale, missing pixels, and the same on any number of threads and by chunk."""
+    """Check a fusion rule.
+
+    It tries the shape and scale, missing pixels, and several numbers of threads. If the rule has
+    them, it also tries preparation, weights, and fusion by chunk, which is always in 2-D.
+
+    Parameters
+    ----------
+    rule : str or FusionRule
+        A name, or the component itself.
+    ndims : sequence of int, default (2, 3)
+        The numbers of spatial axes to try.
+
+    Raises
+    ------
+    AssertionError
+        With the promise that is broken.
+
+    Examples
+    --------
+    This rule forgets that pixels can be missing.
+
+    >>> class Brightest:
+    ...     def fuse(self, sources, workers):
+    ...         return sources.max(0)
+    >>> check_fusion_rule(Brightest())
+    Traceback (most recent call last):
+        ...
+    AssertionError: One known source must be enough for a pixel.
+    """
     own = registry.get(hookspecs.jrf_fusion_rules, rule)
     for ndim in ndims:
         sources = _sources(SHAPES[ndim])
@@ -180,7 +285,27 @@ def check_fusion_rule(rule: str | jrf.FusionRule, *, ndims: Sequence[int] = (2, 
 
 
 def check_metric(metric: str | jrf.Metric, *, ndims: Sequence[int] = (2, 3)) -> None:
-    """A finite number, with missing or constant pixels too, from inputs that stay as they are."""
+    """Check a quality metric.
+
+    It must give a finite number, with missing or constant pixels too, and the same on any number of
+    threads. It must not write to its inputs.
+
+    Parameters
+    ----------
+    metric : str or Metric
+        A name, or the component itself.
+    ndims : sequence of int, default (2, 3)
+        The numbers of spatial axes to try.
+
+    Raises
+    ------
+    AssertionError
+        With the promise that is broken.
+
+    Examples
+    --------
+    >>> check_metric("mi", ndims=[2])
+    """
     own = registry.get(hookspecs.jrf_metrics, metric)
     for ndim in ndims:
         whole = _sources(SHAPES[ndim])
@@ -194,7 +319,25 @@ def check_metric(metric: str | jrf.Metric, *, ndims: Sequence[int] = (2, 3)) -> 
 
 
 def check_placement(placement: str | jrf.Placement) -> None:
-    """A list of matches for each seam, whose likeliest is right if there is one."""
+    """Check a placement, on a scan of 2 x 2 planar tiles.
+
+    It must give a list of matches for each seam. The likeliest in a list must be right within a
+    pixel, and have a positive definite precision.
+
+    Parameters
+    ----------
+    placement : str or Placement
+        A name, or the component itself.
+
+    Raises
+    ------
+    AssertionError
+        With the promise that is broken.
+
+    Examples
+    --------
+    >>> check_placement("correlation")
+    """
     own, scene = registry.get(hookspecs.jrf_placements, placement), landscape((400, 400))[0]
     corners = np.array([[0, 0], [3, 148], [151, 2], [149, 152]])
     tiles = [jrf.Image(scene[y : y + 240, x : x + 240]) for y, x in corners.tolist()]

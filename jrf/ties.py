@@ -16,16 +16,24 @@ from jrf.core.image import SHORTEST_AXIS, Grid, Image
 
 @dataclass(frozen=True)
 class Match:
-    """One guess at a seam's offset.
+    """One candidate for a seam's offset.
 
     Attributes
     ----------
-    offset
+    offset : ndarray of float64, shape (ndim,)
         The second tile's position less the first's, in pixels.
-    precision
-        The inverse of its covariance.
-    odds
+    precision : ndarray of float64, shape (ndim, ndim)
+        The inverse of the offset's covariance, in 1 / pixels squared.
+    odds : float
         The log odds that it is more than chance. About 5 is fair, and 15 is sure.
+
+    Examples
+    --------
+    The second tile lies 90 columns to the right, give or take half a pixel.
+
+    >>> match = Match(np.array([0.0, 90.0]), np.eye(2) / 0.5**2, odds=15.0)
+    >>> np.sqrt(np.linalg.inv(match.precision).diagonal()).tolist()
+    [0.5, 0.5]
     """
 
     offset: Floats
@@ -43,6 +51,7 @@ class Scan:
     Attributes
     ----------
     tiles : sequence of Image
+        They may be lazy. `grey` reads a part of one.
     stage : ndarray of float64, shape (n_tiles, ndim)
         Where each tile's first pixel is said to lie, in pixels.
     channel : int or None
@@ -67,13 +76,37 @@ class Scan:
 
     @classmethod
     def unplaced(cls, tiles: Sequence[Image], channel: int | None) -> "Scan":
-        """With all positions 0. Stacks too thin to search in depth give way to their means."""
+        """Make a scan whose positions are all 0.
+
+        Parameters
+        ----------
+        tiles : sequence of Image
+            Stacks too thin to search in depth give way to their means over depth.
+        channel : int or None
+            The channel to place by, or None for the luminance or channel mean.
+
+        Returns
+        -------
+        scan : Scan
+            With no ties.
+        """
         if tiles[0].ndim == 3 and min(tile.shape[0] for tile in tiles) < SHORTEST_AXIS:
             tiles, channel = [_flattened(tile, channel) for tile in tiles], None
         return cls(tiles, np.zeros((len(tiles), tiles[0].ndim)), channel)
 
     def with_ties(self, ties: Matches) -> "Scan":
-        """Unlike ``dataclasses.replace``, this keeps the pairs that have been found."""
+        """Copy the scan, with measured ties.
+
+        Parameters
+        ----------
+        ties : sequence of sequence of Match
+            For each of `pairs`, its correlation peaks.
+
+        Returns
+        -------
+        scan : Scan
+            Unlike one from ``dataclasses.replace``, it keeps the pairs that have been found.
+        """
         measured = copy.copy(self)
         vars(measured)["ties"] = ties
         return measured
@@ -85,18 +118,19 @@ class Scan:
 
     @cached_property
     def shapes(self) -> Indices:
+        """(n_tiles, ndim): each tile's shape, in pixels."""
         return np.array([tile.shape for tile in self.tiles])
 
     @cached_property
     def reach(self) -> Indices:
-        """How far along each axis a seam is first searched."""
+        """(ndim,): a seam's first search range, in pixels to each side along each axis."""
         shape = self.shapes.min(0)
         reach: Indices = np.minimum(np.maximum(shape[-2:].max() // 24, 12), shape // 4)
         return reach
 
     @cached_property
     def pairs(self) -> Indices:
-        """(n_seams, 2): the tiles that share a side by their stage positions."""
+        """(n_seams, 2): the tiles that share a side by their stage positions, the lower first."""
         from scipy.spatial import KDTree
 
         count, ndim = self.stage.shape
@@ -115,13 +149,49 @@ class Scan:
         return kept
 
     def offsets(self, positions: Floats) -> Floats:
-        """Each seam's offset, if the tiles lie at these positions."""
+        """Give each seam's offset, if the tiles lie at some positions.
+
+        Parameters
+        ----------
+        positions : ndarray of float64, shape (n_tiles, ndim)
+            Each tile's first pixel, in pixels.
+
+        Returns
+        -------
+        offsets : ndarray of float64, shape (n_seams, ndim)
+            For each of `pairs`, the second tile's position less the first's.
+
+        Examples
+        --------
+        >>> scan = Scan([Image(np.zeros((100, 100)))] * 2, np.array([[0.0, 0], [0, 90]]))
+        >>> scan.offsets(scan.stage).tolist()
+        [[0.0, 90.0]]
+        """
         return positions[self.pairs[:, 1]] - positions[self.pairs[:, 0]]
 
     def boxes(
         self, pair: Sequence[int], low: Iterable[float], high: Iterable[float]
     ) -> tuple[Box, Box]:
-        """The part of each of two tiles that can overlap at an offset from `low` to `high`."""
+        """Find the part of each of two tiles that can overlap, over a range of offsets.
+
+        Parameters
+        ----------
+        pair : (int, int)
+            The indices of the tiles.
+        low, high : iterable of float, length ndim
+            The least and greatest offset of the second tile from the first, in pixels.
+
+        Returns
+        -------
+        first, second : tuple of slice
+            A box in each tile's own indices. It may be empty.
+
+        Examples
+        --------
+        >>> scan = Scan([Image(np.zeros((100, 100)))] * 2, np.array([[0.0, 0], [0, 90]]))
+        >>> [box[1] for box in scan.boxes((0, 1), [0, 85], [0, 95])]
+        [slice(85, 100, None), slice(0, 15, None)]
+        """
         first, second = [], []
         for a, b, lo, hi in zip(*(self.tiles[t].shape for t in pair), low, high, strict=True):
             lo, hi = math.floor(lo), math.ceil(hi)
@@ -130,13 +200,48 @@ class Scan:
         return tuple(first), tuple(second)
 
     def overlap(self, pair: Sequence[int], offset: Floats) -> tuple[tuple[Box, Box], list[int]]:
-        """The part that each of two tiles shares at the nearest whole offset, and its shape."""
+        """Find the part that two tiles share at an offset.
+
+        Parameters
+        ----------
+        pair : (int, int)
+            The indices of the tiles.
+        offset : ndarray of float64, shape (ndim,)
+            The second tile's position less the first's. It is rounded to whole pixels.
+
+        Returns
+        -------
+        boxes : (tuple of slice, tuple of slice)
+            A box in each tile's own indices.
+        shape : list of int
+            The shape of both boxes.
+
+        Examples
+        --------
+        >>> scan = Scan([Image(np.zeros((100, 100)))] * 2, np.array([[0.0, 0], [0, 90]]))
+        >>> scan.overlap((0, 1), np.array([2.2, 89.9]))[1]
+        [98, 10]
+        """
         whole = np.rint(offset).tolist()
         boxes = self.boxes(pair, whole, whole)
         return boxes, [each.stop - each.start for each in boxes[0]]
 
     def grey(self, index: int, box: Box) -> Pixels:
-        """A part of a tile, with what is missing filled in smoothly. Do not write to it."""
+        """Read a part of a tile, in the channel to place by.
+
+        Parameters
+        ----------
+        index : int
+            The tile.
+        box : tuple of slice
+            The part, in the tile's indices.
+
+        Returns
+        -------
+        pixels : ndarray of float32, shaped like the box
+            Less the part's `Image.value_offset`, and with what is missing filled in smoothly. Do
+            not write to it.
+        """
         part = self.tiles[index].cropped(box)
         pixels = part.grey(self.channel, offset=part.value_offset(self.channel))
         if (part.dtype.kind == "f" or part.usable is not None) and not filters.is_complete(pixels):

@@ -13,31 +13,146 @@ from jrf.ties import Matches
 
 @dataclass(frozen=True)
 class Correlation:
-    """The peaks of each overlap's band-passed, normalised cross-correlation."""
+    """The placement "correlation": peaks of band-passed, normalised cross-correlation.
+
+    Examples
+    --------
+    >>> import jrf
+    >>> scene = jrf.experiments.landscape((200, 300))[0]
+    >>> tiles, stage = [scene[:, :200], scene[:, 100:]], np.array([[0.0, 0], [0, 97]])
+    >>> jrf.mosaic(tiles, positions=stage, placement="correlation").positions[1].round().tolist()
+    [0.0, 100.0]
+    """
 
     def match(self, scan: Scan, workers: Workers) -> Matches:
+        """Give the correlation peaks that jrf has already measured in each overlap.
+
+        Parameters
+        ----------
+        scan : Scan
+            The tiles, their stage positions and the correlation peaks.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        matches : sequence of sequence of Match
+            ``scan.ties``: for each of ``scan.pairs``, its peaks.
+
+        Examples
+        --------
+        >>> from jrf import Image
+        >>> scan = Scan([Image(np.zeros((100, 100)))] * 2, np.array([[0.0, 0], [0, 90]]))
+        >>> peak = Match(np.array([1.0, 92.0]), np.eye(2), odds=15.0)
+        >>> Correlation().match(scan.with_ties([[peak]]), Workers(1))[0][0].offset.tolist()
+        [1.0, 92.0]
+        """
         return scan.ties
 
 
 @dataclass(frozen=True)
 class Nominal:
-    """The stage's positions, as they are."""
+    """The placement "nominal": the stage's positions, as they are. The tiles need not overlap.
+
+    Examples
+    --------
+    >>> import jrf
+    >>> tiles = [np.ones((20, 20))] * 2
+    >>> jrf.mosaic(tiles, positions=[[0, 0], [0, 25]], placement="nominal").image.shape
+    (20, 45)
+    """
 
     measures: ClassVar[bool] = False
 
     def match(self, scan: Scan, workers: Workers) -> Matches:
+        """Measure nothing, so that the tiles stay where the stage says.
+
+        Parameters
+        ----------
+        scan : Scan
+            The tiles, their stage positions and the correlation peaks.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        matches : list of list
+            An empty list for each of ``scan.pairs``.
+
+        Examples
+        --------
+        >>> from jrf import Image
+        >>> scan = Scan([Image(np.zeros((100, 100)))] * 2, np.array([[0.0, 0], [0, 90]]))
+        >>> Nominal().match(scan, Workers(1))
+        [[]]
+        """
         return [[] for _ in scan.pairs]
 
 
 @dataclass(frozen=True)
 class Features:
-    """The offset that most pairs of like features agree on: Harris corners, or SIFT's."""
+    """The placements "harris" and "sift": the offset that most matched keypoints agree on.
+
+    They are the two feature methods that [1]_ compares. They take 2-D tiles, and need OpenCV.
+
+    Attributes
+    ----------
+    sift : bool
+        Whether to use SIFT. Otherwise it uses Harris corners, described by normalised patches.
+    radius : int, default 6
+        Of the patch that describes a corner, in pixels.
+    agreement : float, default 1.5
+        The distance in pixels within which two pairs of keypoints give one offset.
+
+    References
+    ----------
+    .. [1] Y. She, J. Wu, X. Chen, G. Ding, L. Lei, X. Cai and J. Wei, "No-reference image mosaicing
+       method based on the generalized evidence theory".
+
+    Examples
+    --------
+    >>> import jrf
+    >>> scene = jrf.experiments.landscape((200, 300))[0]
+    >>> tiles, stage = [scene[:, :200], scene[:, 100:]], np.array([[0.0, 0], [0, 97]])
+    >>> jrf.mosaic(tiles, positions=stage, placement="harris").positions[1].round().tolist()
+    [0.0, 100.0]
+    """
 
     sift: bool
     radius: int = 6  # pixels, of the patch that describes a corner
     agreement: float = 1.5  # pixels within which two pairs give one offset
 
     def match(self, scan: Scan, workers: Workers) -> Matches:
+        """Match keypoints in each overlap, within twice ``scan.reach`` of the stage's offset.
+
+        Parameters
+        ----------
+        scan : Scan
+            The tiles, their stage positions and the correlation peaks.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        matches : list of list of Match
+            For each of ``scan.pairs``, one offset, or none if fewer than 3 pairs of keypoints
+            agree.
+
+        Raises
+        ------
+        InputError
+            If the tiles are not 2-D, or OpenCV is not installed.
+
+        Examples
+        --------
+        >>> import jrf
+        >>> scene = jrf.experiments.landscape((200, 300))[0]
+        >>> tiles, stage = [scene[:, :200], scene[:, 100:]], np.array([[0.0, 0], [0, 97]])
+        >>> scan = Scan([jrf.Image(tile) for tile in tiles], stage)
+        >>> [[match]] = Features(sift=False).match(scan, Workers(1))
+        >>> np.allclose(match.offset, [0, 100], atol=0.5)
+        True
+        """
         if scan.ndim != 2:
             raise InputError("The placements harris and sift take only 2-D tiles.")
         try:

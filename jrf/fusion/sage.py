@@ -36,17 +36,35 @@ class Estimate:
 class Sage:
     """A fusion rule: EM on the formation model, whose cost is summed over overlapping windows.
 
+    It estimates F, alpha and beta by eqs. 11 to 18 in [1]_, as `jrf.formation.Formation` corrects
+    them. The rules "sage" and "statistical" are instances.
+
     Attributes
     ----------
-    model
+    model : Formation
         The settings, and perhaps fitted mixtures to go on from.
-    window
-        h, the odd side of a window. By default 5, or 3 in 3-D.
-    sliding
+    window : int, optional
+        h, the odd side of a window in pixels. By default 5, or 3 in 3-D.
+    iterations : int, default 6
+        Of EM: 1 or more.
+    sliding : bool, default False
         Whether there is a window at every pixel. Otherwise each pixel lies in h of them, at
         different places, which gives nearly the same result in 1 / h of the time in 2-D.
-    coefficients
+    coefficients : bool, default False
         Whether to fuse each level of a Laplacian pyramid, in place of the pixels.
+
+    References
+    ----------
+    .. [1] H. Zhu, C. Tang, A. De Freitas and L. Mihaylova, "A maximum likelihood approach to joint
+       groupwise image registration and fusion by a Student-t mixture model", 22nd International
+       Conference on Information Fusion, Ottawa, 2019. https://eprints.whiterose.ac.uk/146913/
+
+    Examples
+    --------
+    >>> import jrf
+    >>> from jrf.plugins.families import Gaussian
+    >>> jrf.fuse(jrf.experiments.phantom(32), rule=Sage(Formation(Gaussian()), iterations=3))
+    <jrf.Image 32 x 32 float32>
     """
 
     model: Formation
@@ -56,10 +74,58 @@ class Sage:
     coefficients: bool = False
 
     def fuse(self, sources: Pixels, workers: Workers) -> Pixels:
+        """Estimate the fused image F.
+
+        Parameters
+        ----------
+        sources : ndarray of float32, shape (n_sources, *shape)
+            Aligned grey levels from 0 to 255, with NaN where missing. They may be overwritten.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        fused : ndarray of float32, shape `shape`
+            On the same scale, and not clipped.
+
+        Examples
+        --------
+        Opposite contrasts do not cancel, as they would in a mean.
+
+        >>> from jrf.plugins.families import StudentT
+        >>> image = np.random.default_rng(0).uniform(50, 200, (30, 30)).astype(np.float32)
+        >>> fused = Sage(Formation(StudentT())).fuse(np.array([image, 255 - image]), Workers(1))
+        >>> bool(np.corrcoef(fused.ravel(), image.ravel())[0, 1] > 0.95)
+        True
+        """
         return self.estimate(sources, workers).fused
 
     def estimate(self, sources: Pixels, workers: Workers) -> Estimate:
-        """As `fuse`. With `coefficients`, all but F are those of the finest level."""
+        """Estimate the fused image F, and keep the model that was fitted with it.
+
+        Parameters
+        ----------
+        sources : ndarray of float32, shape (n_sources, *shape)
+            Aligned grey levels from 0 to 255, with NaN where missing. They may be overwritten.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        estimate : Estimate
+            `fused` is what `fuse` gives. `alpha`, in grey levels over 255, and `beta`, in {-1, 0,
+            1}, are (n_sources, *shape). `model` has the fitted mixtures, and `log_likelihood` is in
+            nats per sample, by iteration. With `coefficients`, all but `fused` are those of the
+            finest level.
+
+        Examples
+        --------
+        >>> from jrf.plugins.families import StudentT
+        >>> image = np.random.default_rng(0).uniform(50, 200, (30, 30)).astype(np.float32)
+        >>> found = Sage(Formation(StudentT())).estimate(np.array([image, 255 - image]), Workers(1))
+        >>> found.beta[:, 15, 15].tolist()
+        [1, -1]
+        """
         for source in sources:
             filters.inpaint(source, workers)
         if not self.coefficients:

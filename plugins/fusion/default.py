@@ -21,23 +21,43 @@ from .targets import TARGETS
 
 @dataclass(frozen=True)
 class DefaultRule:
-    """Remove noise, start from a Laplacian pyramid, fit the formation model, and keep targets.
+    """The rule "default", which makes a fusion to look at.
+
+    It removes noise, starts from a Laplacian pyramid, and fits the formation model (eq. 5 in [1]_)
+    with soft gains. Then it brightens small targets that stand out in a faint source.
 
     Attributes
     ----------
-    iterations
-        Of EM. The first three bring most of the gain.
-    window
-        The odd side of the windows in which a sensor's gain and offset are constant.
-        By default 5, or 3 in 3-D.
-    weights
+    iterations : int, default 12
+        Of EM. The first three bring most of the improvement.
+    window : int, optional
+        The odd side of the windows in which a sensor's gain and offset are constant, from 3 to 15
+        pixels. By default 5, or 3 in 3-D.
+    weights : tuple of float, optional
         For each source, the factor on its contrast when it competes with the others.
-    momentum
-        The share of the last step that each iteration repeats, since plain EM crawls.
-    floor
-        The least noise variance, in grey levels squared. Without it F copies one source.
-    least_impulses
-        The share of a source's pixels that must be impulses, or else it passes unchanged.
+    momentum : float, default 0.75
+        The share of the last step that each iteration repeats, since plain EM converges slowly.
+    floor : float, default 0.5
+        The least noise variance, in grey levels squared. Without it the fusion copies one source.
+    least_impulses : float, default 0.005
+        The share of a source's pixels that must be impulses before any are removed.
+
+    References
+    ----------
+    .. [1] H. Zhu, C. Tang, A. De Freitas and L. Mihaylova, "A maximum likelihood approach to joint
+       groupwise image registration and fusion by a Student-t mixture model", 22nd International
+       Conference on Information Fusion, Ottawa, 2019. https://eprints.whiterose.ac.uk/146913/
+
+    Examples
+    --------
+    It keeps more of a visible and an infrared image's edges than their mean does.
+
+    >>> import jrf
+    >>> images = jrf.experiments.landscape((96, 128))[:2]
+    >>> fusions = [jrf.fuse(images, rule=rule) for rule in (DefaultRule(), "mean")]
+    >>> own, mean = (jrf.score(images, fused, metrics=["qabf"])["qabf"] for fused in fusions)
+    >>> own > mean
+    True
     """
 
     iterations: int = 12
@@ -52,9 +72,53 @@ class DefaultRule:
             raise InputError(f"window is {self.window!r}. Give an odd number from 3 to 15.")
 
     def weighted(self, weights: Sequence[float]) -> Self:
+        """Give the rule with a weight for each source.
+
+        Parameters
+        ----------
+        weights : sequence of float
+            One for each source, above 0 and at most 1.
+
+        Returns
+        -------
+        rule : DefaultRule
+            Each source's contrast is multiplied by its weight, where the sources compete.
+
+        Examples
+        --------
+        >>> DefaultRule().weighted([1.0, 0.5]).weights
+        (1.0, 0.5)
+        """
         return replace(self, weights=tuple(weights))
 
     def prepare(self, source: Pixels, sample: Pixels, workers: Workers) -> Pixels:
+        """Remove a source's impulses, or the heavy tails of its dense noise.
+
+        A clean source passes unchanged.
+
+        Parameters
+        ----------
+        source : ndarray of float32
+            Grey levels from 0 to 255 on the source's own grid, with NaN where missing. It may be a
+            chunk.
+        sample : ndarray of float32
+            What statistics are taken from: all of the source, or a plane of patches from it with
+            missing rows between them.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        cleaned : ndarray of float32, shaped like `source`
+            A cleaned copy, or `source` itself. What was missing stays NaN.
+
+        Examples
+        --------
+        >>> source = np.tile(np.linspace(100, 150, 64, dtype=np.float32), (64, 1))
+        >>> source[4::8, 4::8] = 255
+        >>> round(float(DefaultRule().prepare(source, source, Workers(1)).max()), -1)
+        150.0
+        """
         if level := denoise.noise_level(sample):
             return denoise.without_tails(source, level, workers)
         found = Impulses.fit(sample, 0, 255, filters.STRETCH.sample)
@@ -69,9 +133,58 @@ class DefaultRule:
         return impulses.remove(source, workers, passes=2)
 
     def fuse(self, sources: Pixels, workers: Workers) -> Pixels:
+        """Fuse sources that fit in memory. The first sets the polarity.
+
+        Parameters
+        ----------
+        sources : ndarray of float32, shape (n_sources, *shape)
+            Aligned grey levels from 0 to 255, with NaN where missing. They may be overwritten.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        fused : ndarray of float32, shape `shape`
+            On the same scale.
+
+        Examples
+        --------
+        A square that is bright in the first source and dark in the second stays bright.
+
+        >>> sources = np.full((2, 64, 64), 120, np.float32)
+        >>> sources[:, 30:34, 30:34] = [[[180]], [[60]]]
+        >>> fused = DefaultRule().fuse(sources, Workers(1))
+        >>> bool(fused[32, 32] > fused[8, 8] + 40)
+        True
+        """
         return fuse_as_one_chunk(self, sources, workers)
 
     def survey(self, scene: Scene, workers: Workers) -> ChunkFusion:
+        """Measure the scene's noise, contrast and low frequencies, and give what fuses a chunk.
+
+        Parameters
+        ----------
+        scene : Scene
+            The aligned sources.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        fuse : callable
+            ``fuse(sources, box, workers)`` is like `FusionRule.fuse`, for the sources in one box of
+            the scene. The box has one slice for each axis, and includes the margin.
+
+        Examples
+        --------
+        `jrf.fuse` calls it for images that do not fit in memory.
+
+        >>> import jrf
+        >>> images = jrf.experiments.landscape((400, 400))[:2]
+        >>> whole, lazy = (jrf.fuse(images, max_memory=limit) for limit in (None, "4MiB"))
+        >>> lazy.is_lazy, np.allclose(lazy.pixels[:32, :32], whole.pixels[:32, :32], atol=0.02)
+        (True, True)
+        """
         sample = scene.sample(workers, filled=False)
         noise, weights = denoise.SharedNoise.fit(sample, workers), weights_for(self.weights, sample)
         # A chunk that is the whole scene has all of the bands, and needs nothing from outside it.

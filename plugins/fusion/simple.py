@@ -15,15 +15,65 @@ from jrf.hookspecs import ChunkFusion
 
 @dataclass(frozen=True)
 class Mean:
-    """The weighted average of the sources that cover each pixel."""
+    """The rule "mean": the weighted average of the sources that cover each pixel.
+
+    Attributes
+    ----------
+    weights : tuple of float, optional
+        One for each source. By default they are equal.
+    margin : int
+        0, since it looks at no other pixel. That makes it a `jrf.LocalRule`.
+
+    Examples
+    --------
+    >>> import jrf
+    >>> jrf.fuse(np.uint8([[[10, 90]] * 2, [[50, 20]] * 2]), rule="mean").pixels[0].tolist()
+    [30, 55]
+    """
 
     weights: tuple[float, ...] | None = None
     margin: ClassVar[int] = 0
 
     def weighted(self, weights: Sequence[float]) -> Self:
+        """Give the rule with a weight for each source.
+
+        Parameters
+        ----------
+        weights : sequence of float
+            One for each source, above 0 and at most 1.
+
+        Returns
+        -------
+        rule : Mean
+            Each source's share is in proportion to its weight.
+
+        Examples
+        --------
+        >>> Mean().weighted([1, 0.25]).fuse(np.float32([[[0]], [[100]]]), Workers(1)).tolist()
+        [[20.0]]
+        """
         return replace(self, weights=tuple(weights))
 
     def fuse(self, sources: Pixels, workers: Workers) -> Pixels:
+        """Average the sources that are known at each pixel.
+
+        Parameters
+        ----------
+        sources : ndarray of float32, shape (n_sources, *shape)
+            Aligned grey levels from 0 to 255, with NaN where missing. They may be overwritten.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        fused : ndarray of float32, shape `shape`
+            On the same scale, and NaN where all sources are missing.
+
+        Examples
+        --------
+        >>> Mean().fuse(np.float32([[[10, np.nan]], [[30, 50]]]), Workers(1)).tolist()
+        [[20.0, 50.0]]
+        """
         mean, weights = np.empty(sources.shape[1:], np.float32), weights_for(self.weights, sources)
         columns = sources.reshape(len(sources), -1)
         workers.share(kernels.known_mean, columns, weights, mean.ravel(), size=mean.size)
@@ -32,12 +82,77 @@ class Mean:
 
 @dataclass(frozen=True)
 class Laplacian:
-    """The papers' baseline LP: the largest detail at each level, and the mean of the coarsest."""
+    """The rule "laplacian": the largest detail at each level, and the mean of the coarsest.
+
+    It works on a Laplacian pyramid, and is the baseline LP of section IV in [1]_.
+
+    References
+    ----------
+    .. [1] H. Zhu, C. Tang, A. De Freitas and L. Mihaylova, "A maximum likelihood approach to joint
+       groupwise image registration and fusion by a Student-t mixture model", 22nd International
+       Conference on Information Fusion, Ottawa, 2019. https://eprints.whiterose.ac.uk/146913/
+
+    Examples
+    --------
+    >>> import jrf
+    >>> images = np.full((2, 64, 64), 100, np.uint8)
+    >>> images[0, 16, 16] = images[1, 48, 48] = 200
+    >>> (jrf.fuse(images, rule="laplacian").pixels[[16, 48], [16, 48]] > 190).tolist()
+    [True, True]
+    """
 
     def fuse(self, sources: Pixels, workers: Workers) -> Pixels:
+        """Fuse sources that fit in memory.
+
+        Parameters
+        ----------
+        sources : ndarray of float32, shape (n_sources, *shape)
+            Aligned grey levels from 0 to 255, with NaN where missing. They may be overwritten.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        fused : ndarray of float32, shape `shape`
+            On the same scale.
+
+        Examples
+        --------
+        A detail of one source keeps its contrast, where a mean would halve it.
+
+        >>> sources = np.full((2, 64, 64), 100, np.float32)
+        >>> sources[0, 32, 32] = 200
+        >>> round(float(Laplacian().fuse(sources, Workers(1))[32, 32]), -1)
+        200.0
+        """
         return fuse_as_one_chunk(self, sources, workers)
 
     def survey(self, scene: Scene, workers: Workers) -> ChunkFusion:
+        """Fuse the levels from ``scene.depth`` down, and give what adds a chunk's finer levels.
+
+        Parameters
+        ----------
+        scene : Scene
+            The aligned sources.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        fuse : callable
+            ``fuse(sources, box, workers)`` is like `FusionRule.fuse`, for the sources in one box of
+            the scene. The box has one slice for each axis, and includes the margin.
+
+        Examples
+        --------
+        `jrf.fuse` calls it for images that do not fit in memory.
+
+        >>> import jrf
+        >>> images = np.random.default_rng(0).integers(0, 256, (2, 512, 512), np.uint8)
+        >>> whole, lazy = (jrf.fuse(images, rule=Laplacian(), max_memory=x) for x in (None, "4MiB"))
+        >>> lazy.is_lazy, np.allclose(lazy.pixels[:32, :32], whole.pixels[:32, :32], atol=1)
+        (True, True)
+        """
         coarse = scene.gather(lambda chunk: at_level(chunk, scene.depth, workers), workers)
         deeper = bands.n_bands(scene.shape, 8) - scene.depth
         base = bands.fuse_bands(coarse, bands.strongest, workers, deeper)

@@ -23,7 +23,25 @@ POWERS = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) 
 
 @dataclass(frozen=True, eq=False)
 class Spline:
-    """``affine(point + field(point))``. Node i of `nodes`, (*grid, ndim), is at (i - 1) spacing."""
+    """A `jrf.Deformation` by cubic B-splines: ``affine(point + field(point))``.
+
+    Attributes
+    ----------
+    affine : ndarray of float64, shape (ndim + 1, ndim + 1)
+        From the displaced frame to the image's world coordinates.
+    nodes : ndarray of float64, shape (*grid, ndim)
+        The field's coefficients, in pixels of the frame. Node i lies at ``(i - 1) * spacing``.
+    spacing : float
+        The distance between neighbouring nodes, in pixels of the frame.
+    shape : tuple of int
+        The shape of the frame.
+
+    Examples
+    --------
+    >>> spline = Spline(np.eye(3), np.full((5, 5, 2), [1.0, 2.0]), 50.0, (101, 101))
+    >>> spline.inverse(spline(np.array([[30.0, 40.0]]))).round(3).tolist()
+    [[30.0, 40.0]]
+    """
 
     affine: Floats
     nodes: Floats
@@ -31,17 +49,56 @@ class Spline:
     shape: Shape
 
     def __call__(self, points: Floats) -> Floats:
+        """Map points from the frame into the image.
+
+        Parameters
+        ----------
+        points : ndarray of float64, shape (n_points, ndim)
+            In pixels of the frame.
+
+        Returns
+        -------
+        moved : ndarray of float64, shape (n_points, ndim)
+            In the image's world coordinates.
+
+        Examples
+        --------
+        >>> spline = Spline(np.eye(3), np.full((5, 5, 2), [1.0, 2.0]), 50.0, (101, 101))
+        >>> spline(np.array([[30.0, 40.0]])).round(3).tolist()
+        [[31.0, 42.0]]
+        """
         return geometry.apply(self.affine, self._displaced(points))
 
     @property
     def inverse(self) -> Chain:
+        """The map from the image's world coordinates to the frame, by Newton's method."""
         return Chain((MatrixMap(self.affine).inverse, NewtonInverse(self._displaced, lambda p: p)))
 
     @property
     def parameters(self) -> Floats:
+        """(n_nodes, ndim): `nodes` with its grid flattened, in pixels of the frame."""
         return self.nodes.reshape(-1, len(self.shape))
 
     def jacobian(self, points: Floats) -> "csr_array":
+        """Give each node's weight in the field at some points.
+
+        Parameters
+        ----------
+        points : ndarray of float64, shape (n_points, ndim)
+            In pixels of the frame.
+
+        Returns
+        -------
+        jacobian : scipy.sparse.csr_array, shape (n_points, n_nodes)
+            The same for each axis. A row has ``4**ndim`` entries, with a sum of 1.
+
+        Examples
+        --------
+        >>> spline = BSpline().start(np.eye(3), (101, 101))
+        >>> jacobian = spline.jacobian(np.array([[30.0, 40.0]]))
+        >>> jacobian.shape, jacobian.nnz, round(float(jacobian.sum()), 6)
+        ((1, 25), 16, 1.0)
+        """
         from scipy import sparse
 
         weights, columns = np.ones((len(points), 1)), np.zeros((len(points), 1), np.int32)
@@ -56,7 +113,26 @@ class Spline:
         return sparse.csr_array((weights.ravel(), columns.ravel(), starts), shape)
 
     def stepped(self, step: Floats) -> "Spline":
-        """The step is cut short around any node that it would bring near to folding."""
+        """Take a step, cut short around any node that it would bring near to folding.
+
+        Parameters
+        ----------
+        step : ndarray of float64, shape (n_nodes, ndim)
+            The change in `parameters`, in pixels of the frame.
+
+        Returns
+        -------
+        spline : Spline
+            A new one, with the same grid.
+
+        Examples
+        --------
+        >>> spline = BSpline().start(np.eye(3), (101, 101))
+        >>> step = np.zeros((25, 2))
+        >>> step[12, 0] = 80  # past the next node, which is 50 pixels away
+        >>> spline.stepped(step).parameters[12].tolist()
+        [40.0, 0.0]
+        """
         left = step.reshape(self.nodes.shape).copy()
         tries = 0
         while (cramped := _cramped(self.nodes + left, self.spacing) & left.any(-1)).any():
@@ -65,7 +141,22 @@ class Spline:
         return replace(self, nodes=self.nodes + left)
 
     def penalty(self) -> "csr_array":
-        """The bending energy, by second differences of the nodes."""
+        """Give the quadratic form of the bending energy, by second differences of the nodes.
+
+        Returns
+        -------
+        penalty : scipy.sparse.csr_array, shape (n_nodes, n_nodes)
+            For a column p of `parameters`, ``p @ penalty @ p`` approximates the integral over the
+            frame of that component's squared second derivatives.
+
+        Examples
+        --------
+        A linear field does not bend.
+
+        >>> spline = BSpline().start(np.eye(3), (101, 101))
+        >>> np.allclose(spline.penalty() @ np.arange(25.0), 0)
+        True
+        """
         from scipy import sparse
 
         *counts, ndim = self.nodes.shape
@@ -77,6 +168,19 @@ class Spline:
         return sparse.csr_array(sum(terms[1:], terms[0]) * self.spacing ** (ndim - 4))
 
     def refined(self) -> "Spline":
+        """Halve the distance between the nodes.
+
+        Returns
+        -------
+        spline : Spline
+            The same map over the frame, with more nodes.
+
+        Examples
+        --------
+        >>> spline = BSpline().start(np.eye(3), (101, 101))
+        >>> [(each.spacing, each.nodes.shape) for each in (spline, spline.refined())]
+        [(50.0, (5, 5, 2)), (25.0, (7, 7, 2))]
+        """
         nodes = self.nodes
         for axis, count in enumerate(_counts(self.shape, self.spacing / 2)):
             old = np.moveaxis(nodes, axis, 0)
@@ -87,6 +191,19 @@ class Spline:
         return replace(self, nodes=np.ascontiguousarray(nodes), spacing=self.spacing / 2)
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the transform in a form that can be saved.
+
+        Returns
+        -------
+        stored : dict
+            Its "affine", "spacing", "shape" and flattened "nodes", as lists and numbers.
+
+        Examples
+        --------
+        >>> stored = BSpline().start(np.eye(3), (101, 101)).to_dict()
+        >>> stored["shape"], stored["spacing"], len(stored["nodes"])
+        ([101, 101], 50.0, 50)
+        """
         return {
             "affine": self.affine.tolist(),
             "spacing": self.spacing,
@@ -110,16 +227,67 @@ class Spline:
 
 @dataclass(frozen=True)
 class BSpline:
-    """An affine map after a field that cannot fold."""
+    """The transform model "bspline": an affine map after a field that cannot fold.
+
+    Attributes
+    ----------
+    linear_start : str, default "affine"
+        The model that is fitted before the field.
+    first_cells : int, default 2
+        The number of cells along the frame's longest axis, before any refinement.
+
+    Examples
+    --------
+    >>> BSpline(first_cells=4).start(np.eye(3), (101, 51)).nodes.shape
+    (7, 5, 2)
+    """
 
     linear_start: str = "affine"
     first_cells: int = 2  # along the frame's longest axis: the fewest that can bend
 
     def start(self, matrix: Floats, shape: Shape) -> Spline:
+        """Make the spline that equals an affine matrix.
+
+        Parameters
+        ----------
+        matrix : ndarray of float64, shape (ndim + 1, ndim + 1)
+            An affine map from the common frame, in pixels, to an image's world coordinates.
+        shape : tuple of int
+            The shape of the frame, in pixels.
+
+        Returns
+        -------
+        spline : Spline
+            With a field of 0, on the coarsest grid.
+
+        Examples
+        --------
+        >>> spline = BSpline().start(geometry.scaling([2, 2], 1), (101, 101))
+        >>> spline(np.array([[10.0, 20.0]])).tolist()
+        [[21.0, 41.0]]
+        """
         spacing = (max(shape) - 1) / self.first_cells
         return Spline(matrix, np.zeros((*_counts(shape, spacing), len(shape))), spacing, shape)
 
     def from_dict(self, stored: Mapping[str, Any]) -> Spline:
+        """Restore a saved spline.
+
+        Parameters
+        ----------
+        stored : mapping
+            What `Spline.to_dict` gave.
+
+        Returns
+        -------
+        spline : Spline
+            The same map.
+
+        Examples
+        --------
+        >>> stored = BSpline().start(geometry.scaling([2, 2], 1), (101, 101)).to_dict()
+        >>> BSpline().from_dict(stored)(np.array([[10.0, 20.0]])).tolist()
+        [[21.0, 41.0]]
+        """
         shape, spacing = tuple(map(int, stored["shape"])), float(stored["spacing"])
         nodes = np.array(stored["nodes"], float).reshape(*_counts(shape, spacing), len(shape))
         return Spline(np.array(stored["affine"], float), nodes, spacing, shape)
