@@ -17,11 +17,11 @@ class InputError(ValueError):
 
 
 class AlignmentWarning(UserWarning):
-    """An image's verdict is not ok."""
+    """An image's verdict is not ok, or a mosaic has a bad seam."""
 
 
 class PluginWarning(UserWarning):
-    """An installed plugin could not be loaded."""
+    """An installed plugin could not be loaded, and is skipped."""
 
 
 def warn_of_alignment(message: str) -> None:

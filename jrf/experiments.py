@@ -25,6 +25,7 @@ __all__ = [
 ]
 
 SENSORS = ("visible", "infrared", "thermal", "radar")
+"""The sensors of `landscape`, in the order of its images."""
 # What each sensor sees of: five kinds of field, water, a road, a roof, and a fire.
 RESPONSES = np.array(
     [
@@ -38,9 +39,27 @@ RESPONSES = np.array(
 
 
 def landscape(shape: Shape = (384, 512), *, seed: int = 0) -> list[Pixels]:
-    """Fields, a river, roads, roofs and fires from 0 to 1, as each of `SENSORS` sees them.
+    """Make a scene of fields, a river, roads, roofs and fires, as four sensors see it.
 
-    The sensors differ in contrast, sharpness and noise. `shape` may have two or three axes.
+    The sensors differ in contrast, sharpness and noise.
+
+    Parameters
+    ----------
+    shape : tuple of int, default (384, 512)
+        With two or three axes.
+    seed : int, default 0
+        The same seed gives the same result.
+
+    Returns
+    -------
+    images : list of ndarray of float32, shape `shape`
+        Aligned images from 0 to 1, for each of `SENSORS`: visible, infrared, thermal and radar.
+
+    Examples
+    --------
+    >>> images = dict(zip(SENSORS, landscape((60, 80)), strict=True))
+    >>> images["thermal"].shape, images["thermal"].dtype.name
+    ((60, 80), 'float32')
     """
     rng, side = np.random.default_rng(seed), float(np.prod(shape) ** (1 / len(shape)))
 
@@ -71,9 +90,30 @@ def landscape(shape: Shape = (384, 512), *, seed: int = 0) -> list[Pixels]:
 
 
 def phantom(size: int = 256) -> list[Pixels]:
-    """Zhu et al.'s phantom, rebuilt from their description.
+    """Make the multisensor phantom of section IV-A in [1]_, rebuilt from its description.
 
     A disc holds four ellipses, and each of four sensors sees two of them.
+
+    Parameters
+    ----------
+    size : int, default 256
+        The side of each image, in pixels.
+
+    Returns
+    -------
+    images : list of ndarray of float32, shape (size, size)
+        Four aligned images from 0 to 1, without noise.
+
+    References
+    ----------
+    .. [1] H. Zhu, C. Tang, A. De Freitas and L. Mihaylova, "A maximum likelihood approach to joint
+       groupwise image registration and fusion by a Student-t mixture model", 22nd International
+       Conference on Information Fusion, Ottawa, 2019. https://eprints.whiterose.ac.uk/146913/
+
+    Examples
+    --------
+    >>> [round(float(image[32, 32]), 2) for image in phantom(64)]  # the disc, to each sensor
+    [0.45, 0.6, 0.35, 0.7]
     """
     axis = (np.arange(4 * size) + 0.5) / (2 * size) - 1
     plane = axis + 1j * axis[:, None]
@@ -95,10 +135,37 @@ def phantom(size: int = 256) -> list[Pixels]:
 
 
 def corrupt(image: ArrayLike, level: float, *, seed: int = 0) -> Pixels:
-    """The paper's noise, on an image from 0 to 1.
+    """Add heavy-tailed noise, and then salt and pepper, after section IV-A in [1]_.
 
-    It adds Student-t noise (3 degrees of freedom) of variance `level`, and then salt and pepper of
-    that density. The paper says only that its noise is not Gaussian.
+    The first is Student-t noise with 3 degrees of freedom. The paper says only that it is not
+    Gaussian.
+
+    Parameters
+    ----------
+    image : array_like
+        With values from 0 to 1.
+    level : float
+        The variance of the Student-t noise, and the share of pixels that become 0 or 1. The paper
+        goes from 0 to 0.04.
+    seed : int, default 0
+        The same seed gives the same result.
+
+    Returns
+    -------
+    noisy : ndarray of float32, shaped like `image`
+        Clipped to 0 to 1.
+
+    References
+    ----------
+    .. [1] H. Zhu, C. Tang, A. De Freitas and L. Mihaylova, "A maximum likelihood approach to joint
+       groupwise image registration and fusion by a Student-t mixture model", 22nd International
+       Conference on Information Fusion, Ottawa, 2019. https://eprints.whiterose.ac.uk/146913/
+
+    Examples
+    --------
+    >>> noisy = corrupt(np.full((200, 200), 0.5), 0.01)
+    >>> round(float(np.isin(noisy, (0, 1)).mean()), 2)
+    0.01
     """
     rng, shape = np.random.default_rng(seed), np.shape(image)
     noisy = np.asarray(image) + np.sqrt(level / 3) * rng.standard_t(3, shape)
@@ -108,13 +175,47 @@ def corrupt(image: ArrayLike, level: float, *, seed: int = 0) -> Pixels:
 
 @dataclass(frozen=True)
 class Trial:
-    """Displaced images, and for each a matrix from its pixel indices to the scene's."""
+    """Displaced images with their true alignment, as `displace` returns them.
+
+    Attributes
+    ----------
+    images : list of ndarray of float32
+        All of one shape.
+    to_scene : list of ndarray of float64, shape (ndim + 1, ndim + 1)
+        For each image, the matrix from its pixel indices to the scene's.
+
+    Examples
+    --------
+    >>> import jrf
+    >>> trial = displace(landscape((120, 150))[:2], shift=4, degrees=2)
+    >>> trial.apd(jrf.register(trial.images, transform="rigid").map_points) < 0.5
+    True
+    """
 
     images: list[Pixels]
     to_scene: list[Floats]
 
     def errors(self, map_points: Callable[..., Floats]) -> Floats:
-        """The mean error in pixels from each image to each other, of a ``result.map_points``."""
+        """Measure a registration's error from each image to each other.
+
+        Parameters
+        ----------
+        map_points : callable
+            ``map_points(points, source=i, target=j)`` maps indices (n_points, ndim) from image i to
+            image j, as `jrf.Result.map_points` does.
+
+        Returns
+        -------
+        errors : ndarray of float64, shape (n_images, n_images)
+            At [i, j], the mean distance from the truth in pixels of image j, over 5 points along
+            each axis of image i. It is infinite if a point maps to NaN.
+
+        Examples
+        --------
+        >>> trial = Trial([np.zeros((20, 20))] * 2, [np.eye(3), geometry.scaling([1, 1], [3, 4])])
+        >>> trial.errors(lambda points, source, target: points).round(6).tolist()
+        [[0.0, 5.0], [5.0, 0.0]]
+        """
         points, errors = geometry.lattice(self.images[0].shape), np.zeros((len(self.images),) * 2)
         for source, target in permutations(range(len(self.images)), 2):
             truth = geometry.apply(
@@ -125,7 +226,33 @@ class Trial:
         return np.nan_to_num(errors, nan=np.inf)
 
     def apd(self, map_points: Callable[..., Floats]) -> float:
-        """The average pixel displacement, over all ordered pairs of images."""
+        """Measure a registration's average pixel displacement (APD), after section IV in [1]_.
+
+        Parameters
+        ----------
+        map_points : callable
+            ``map_points(points, source=i, target=j)`` maps indices (n_points, ndim) from image i to
+            image j, as `jrf.Result.map_points` does.
+
+        Returns
+        -------
+        apd : float
+            The mean of `errors` over all ordered pairs of images, in pixels. The paper counts more
+            than 3 as a failure.
+
+        References
+        ----------
+        .. [1] H. Zhu, C. Tang, A. De Freitas and L. Mihaylova, "A maximum likelihood approach to
+           joint groupwise image registration and fusion by a Student-t mixture model", 22nd
+           International Conference on Information Fusion, Ottawa, 2019.
+           https://eprints.whiterose.ac.uk/146913/
+
+        Examples
+        --------
+        >>> trial = Trial([np.zeros((20, 20))] * 2, [np.eye(3), geometry.scaling([1, 1], [3, 4])])
+        >>> round(trial.apd(lambda points, source, target: points), 6)
+        5.0
+        """
         count = len(self.images)
         return float(self.errors(map_points).sum() / (count * (count - 1)))
 
@@ -140,9 +267,37 @@ def displace(
     crop: bool = True,
     seed: int = 0,
 ) -> Trial:
-    """Move each of some aligned images about its centre, by amounts uniform within these limits.
+    """Move each of some aligned images by its own random affine map, about its centre.
 
-    With `crop`, only the middle is kept, where every pixel is real. Otherwise the borders repeat.
+    Each amount is uniform between minus and plus its limit.
+
+    Parameters
+    ----------
+    images : sequence of array_like
+        Aligned images of one shape, 2-D or 3-D, without channels.
+    shift : float, default 10
+        The limit of the translation along each axis, in pixels.
+    degrees : float, default 10
+        The limit of the rotation in each plane.
+    scale : float, default 0
+        The limit of each axis's scale, less 1.
+    shear : float, default 0
+        The limit of the shear between the last two axes.
+    crop : bool, default True
+        Whether to keep only the middle, where every pixel is real. Otherwise the borders repeat.
+    seed : int, default 0
+        The same seed gives the same result.
+
+    Returns
+    -------
+    trial : Trial
+        The moved images, by cubic spline, and the true matrices.
+
+    Examples
+    --------
+    >>> trial = displace(phantom(64), shift=5, degrees=0, crop=False)
+    >>> trial.images[0].shape, bool(np.abs(trial.to_scene[0][:2, 2]).max() <= 5)
+    ((64, 64), True)
     """
     from scipy import linalg, ndimage  # an independent resampler keeps an experiment fair
 
@@ -173,10 +328,33 @@ def displace(
 def distort(
     images: Sequence[ArrayLike], *, size: float = 3, nodes: int = 5, seed: int = 0
 ) -> tuple[list[Pixels], list[PointMap]]:
-    """Warp each of some aligned images by its own smooth field.
+    """Warp each of some aligned images by its own smooth random field.
 
-    The field goes through `nodes` random points a side, whose spread in pixels is `size`. Each map
-    leads from a warped image's indices to the scene's.
+    Parameters
+    ----------
+    images : sequence of array_like
+        Aligned images of one shape, 2-D or 3-D, without channels.
+    size : float, default 3
+        The standard deviation of the field at its nodes, in pixels along each axis.
+    nodes : int, default 5
+        How many nodes the field has along each axis: 2 or more.
+    seed : int, default 0
+        The same seed gives the same result.
+
+    Returns
+    -------
+    warped : list of ndarray of float32
+        With the same shape. The borders repeat.
+    to_scene : list of callable
+        For each, the map of points (n_points, ndim) from its indices to the scene's.
+
+    Examples
+    --------
+    In an image of row numbers, each warped pixel says which row it came from.
+
+    >>> (warped,), (to_scene,) = distort([np.indices((40, 40))[0]])
+    >>> bool(abs(warped[20, 20] - to_scene(np.array([[20.0, 20.0]]))[0, 0]) < 0.01)
+    True
     """
     from scipy import ndimage
 
@@ -211,11 +389,44 @@ def cut_tiles(
     noise: float = 0.02,
     seed: int = 0,
 ) -> tuple[list[Array], Floats, Floats]:
-    """A scan of a slide with values from 0 to 1: 16-bit tiles, stage positions and true positions.
+    """Simulate a microscope's scan of a slide.
 
-    The camera is skewed by 0.3° and vignettes by 30%, and gains vary by 10%. `jitter` is the
-    stage's error in pixels, and `degrees` the spread of the tiles' rotations. Past its edges
-    the slide is mirrored.
+    The camera is rotated against the stage by 0.3° and vignettes by 30% in the corners. Gains vary
+    by up to 10%, and the dark level is 0.05.
+
+    Parameters
+    ----------
+    slide : array_like, 2-D
+        With values from 0 to 1. Past its edges it is mirrored.
+    grid : (int, int)
+        The numbers of rows and columns.
+    tile : int, default 512
+        The side of a tile, in pixels.
+    overlap : float, default 0.1
+        The share of a tile that its neighbour covers.
+    jitter : float, default 3
+        The standard deviation of the stage's error, in pixels.
+    degrees : float, default 0
+        The standard deviation of the tiles' rotations.
+    noise : float, default 0.02
+        The standard deviation of the noise, in the slide's units.
+    seed : int, default 0
+        The same seed gives the same result.
+
+    Returns
+    -------
+    tiles : list of ndarray of uint16, shape (tile, tile)
+        Row by row. A value of 1 in the slide is 20,000.
+    stage : ndarray of float64, shape (n_tiles, 2)
+        The positions that the stage reports, in pixels from the first tile.
+    true : ndarray of float64, shape (n_tiles, 2)
+        Where each tile's first pixel lies in the slide's indices, before its rotation.
+
+    Examples
+    --------
+    >>> tiles, stage, true = cut_tiles(landscape((120, 200))[0], (1, 2), tile=80, overlap=0.25)
+    >>> tiles[0].shape, stage.tolist()
+    ((80, 80), [[0.0, 0.0], [0.0, 60.0]])
     """
     from scipy import ndimage
 

@@ -34,7 +34,49 @@ PAPERS_PLACEMENTS = ("harris", "sift", "nominal")
 
 
 class Mosaic(MosaicRecord):
-    """What `jrf.mosaic` returns: placed tiles, their verdicts and their blend."""
+    """What `jrf.mosaic` returns: placed tiles, their verdicts and their blend.
+
+    Attributes
+    ----------
+    image : Image
+        The blended tiles, with their type and channels. Computed on first use.
+    positions : ndarray of float64, shape (n_tiles, ndim)
+        Where each tile's first pixel lies in the mosaic, in pixels, before any rotation.
+    matrices : ndarray of float64, shape (n_tiles, ndim + 1, ndim + 1)
+        From each tile's indices to the mosaic's, with any rotation.
+    verdicts : tuple of str
+        For each tile: "good", "bad" or "unverifiable".
+    seams : tuple of Seam
+        For each overlap: the tiles `first` and `second`, a `status` like a tile's verdict, and a
+        `residual` in pixels, which is NaN without a strong correlation peak.
+    ranking : tuple of Rank
+        The placements that were tried, with the one that was taken first. Each has a `name`, a
+        `score` from 0 to 1, `good`, the `mass` of its evidence and its `positions`.
+    good : bool
+        False if the selection found none of the placements good.
+    names : list of str
+        Each tile's name, or else its index.
+    scan : Scan
+        The tiles, with the positions that were found as its `stage`.
+    poses : Poses
+        Each tile's position, and its rotation about its centre in radians.
+    correction : Correction
+        The `gains` and `flat` that `image` is blended with.
+    threads : int or None
+        How many threads blend the tiles. None is one for each core.
+    budget : Budget
+        The memory limit. A blend that does not fit in it is lazy.
+
+    Examples
+    --------
+    The stage is 2 pixels off.
+
+    >>> import jrf
+    >>> scene = jrf.experiments.landscape((128, 200))[0]
+    >>> result = jrf.mosaic([scene[:, :120], scene[:, 80:]], positions=[[0, 0], [0, 78]])
+    >>> result.positions.round().tolist(), result.verdicts
+    ([[0.0, 0.0], [0.0, 80.0]], ('good', 'good'))
+    """
 
     def save(
         self,
@@ -44,9 +86,35 @@ class Mosaic(MosaicRecord):
         format: Format | None = None,
         protected: Sequence[Path] = (),
     ) -> None:
-        """Write the mosaic, its positions and a report. No tile or `protected` file is replaced.
+        """Write the mosaic, ``positions.csv``, ``TileConfiguration.txt`` and a report.
 
-        `format` is as in `Result.save`.
+        Parameters
+        ----------
+        folder : str or path
+            Where to write. It is made if it does not exist.
+        overwrite : bool, default False
+            Whether to write into a folder that is not empty.
+        format : {"tiff", "zarr"}, optional
+            "zarr" for OME-Zarr, or "tiff" for pyramidal OME-TIFF or tiled GeoTIFF. By default the
+            image is ``mosaic.tif``.
+        protected : sequence of Path, optional
+            Files that must not be written over, besides the tiles.
+
+        Raises
+        ------
+        InputError
+            If the folder cannot take the result.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import jrf
+        >>> scene = jrf.experiments.landscape((128, 200))[0]
+        >>> result = jrf.mosaic([scene[:, :120], scene[:, 80:]], positions=[[0, 0], [0, 78]])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     result.save(folder)
+        ...     sorted(os.listdir(folder))
+        ['TileConfiguration.txt', 'mosaic.tif', 'positions.csv', 'report.html']
         """
         save_mosaic(self, Path(folder), format, protected, overwrite=overwrite)
 
@@ -75,34 +143,69 @@ def mosaic(
 
     Parameters
     ----------
-    tiles
-        Arrays, paths or `Image` objects with one type and number of channels, 2-D or 3-D.
-    positions
-        The stage's: (n, ndim) in array order, or a CSV file or a TileConfiguration.txt. With no
-        layout at all, OME metadata are used, or else rows and columns in the names.
-    pixel_size
+    tiles : iterable of array_like or path or Image
+        Images with one type and number of channels, 2-D or 3-D.
+    positions : array_like of shape (n_tiles, ndim) or path, optional
+        The stage positions in array order, or a CSV file or a TileConfiguration.txt. With no layout
+        at all, OME metadata are used, or else rows and columns in the names.
+    pixel_size : float or array_like of shape (ndim,), default 1
         In the units of `positions`: one number, or one for each axis.
-    grid, order
-        The numbers of rows and columns; and "rows", "columns", "snake-rows" or "snake-columns".
-    pattern
+    grid : (int, int), optional
+        The numbers of rows and columns, in place of `positions`.
+    order : {"rows", "columns", "snake-rows", "snake-columns"}, optional
+        The order of the tiles on the grid. By default their names decide, or else "rows".
+    pattern : str, optional
         Where the names have the row and column, as in ``"_{col}_{row}."``.
-    overlap
-        On a grid, as a share of a tile: one number, or between rows and between columns.
-    corner
-        Where the first row and column, or the lowest positions, are: "top-left" and so on.
-    channel
+    overlap : float or (float, float), optional
+        On a grid, as a share of a tile: one number, or between rows and between columns. By default
+        it is found.
+    corner : str, optional
+        Where the first row and column, or the lowest positions, are: "top-left" and so on. By
+        default it is found.
+    channel : int, optional
         The channel to place by, in place of the luminance or channel mean.
-    placement
+    placement : str or Placement, or a sequence of them, default "auto"
         "correlation", "harris", "sift", "nominal" or a plugin's; or several, to choose among.
-        "auto" is "correlation", and the others too if it leaves a bad seam.
-    selection
-        How to choose: "default", or the paper's "she" or "she-interval".
-    rotation
+        "auto" is "correlation", and the others too if it leaves a bad seam. With the selections of
+        [1]_, "auto" is the other three.
+    selection : {"default", "she", "she-interval"}, default "default"
+        How to choose among placements: by their seams, or as in [1]_ by the similarity of their
+        mosaics, with triangular fuzzy numbers or with intervals. Those two need three or more
+        placements.
+    rotation : bool, default False
         Whether to find a small rotation for each tile.
-    gains, flat
-        True to estimate, False for none, or each tile's gain and an image of the flat field.
-    max_memory
-        As in `register`. Tiles that do not fit in it are read again as they are needed.
+    gains : bool or array_like of shape (n_tiles,), default True
+        True to estimate each tile's gain from the overlaps, False for none, or the gains.
+    flat : bool or array_like or path or Image, default True
+        True to estimate the flat field from the overlaps, False for none, or an image of it.
+    threads : int, optional
+        How many threads to use. By default, one for each core.
+    max_memory : int or str, optional
+        In bytes, or as in "2GiB". By default, half of the machine's memory.
+        Tiles that do not fit in it are read again as they are needed.
+    progress : callable, optional
+        Called as ``progress(stage, done)``, with the name of a stage and the share of the work that
+        is done, from 0 to 1. It may raise an exception to cancel.
+
+    Returns
+    -------
+    result : Mosaic
+        The positions and verdicts. It blends the tiles on first use of its `image`.
+
+    Raises
+    ------
+    InputError
+        If a tile or an option cannot be used, or no overlap is found.
+
+    Warns
+    -----
+    AlignmentWarning
+        If a seam is bad.
+
+    References
+    ----------
+    .. [1] Y. She, J. Wu, X. Chen, G. Ding, L. Lei, X. Cai and J. Wei, "No-reference image mosaicing
+       method based on the generalized evidence theory".
 
     Examples
     --------

@@ -36,48 +36,82 @@ def register(
 
     Parameters
     ----------
-    images
-        Two or more arrays, paths or `Image` objects, all 2-D or all 3-D. They are not copied, so
-        leave them unchanged until the result's `aligned` and `fused` have been computed.
-    transform
+    images : iterable of array_like or path or Image
+        Two or more images, all 2-D or all 3-D. They may differ in shape and sensor. They are not
+        copied, so leave them unchanged until the result's `aligned` and `fused` have been computed.
+    transform : str or TransformModel, default "auto"
         "translation", "rigid", "similarity", "affine", "homography", "bspline", or a plugin's
         model. "auto" takes the simplest matrix that the images do not reject, or rigid for volumes
         with an affine.
-    reference
+    reference : int, default 0
         The image whose grid the outputs have. It has no special weight in the estimate.
-    method
-        "default", "zhu2019", "li2016", "orchard2010", or a `Method` with other settings.
-    mixture
-        The mixture family, in place of the method's.
-    fusion
-        The rule that makes ``result.fused``. By default, F if the method estimates it, or else
-        the rule "default".
-    masks
-        For each image, None or what is true where it may be used to register.
-    initial
-        For each image, None or a matrix or transform from any common coordinates into its world.
-        Or the pixel indices (n, ndim) of the same few points in each.
-    channel
+    method : str or Method, default "default"
+        "default", "zhu2019" [1]_, "li2016" [2]_, "orchard2010" [3]_, or a `Method` with other
+        settings.
+    mixture : str or Family, optional
+        The mixture family, in place of the method's: "student-t", "gaussian", or a plugin's.
+    fusion : str or FusionRule, optional
+        The rule that makes ``result.fused``. By default, the fused image F if the method estimates
+        it, or else the rule "default".
+    masks : iterable, optional
+        For each image, None, or an image of its shape that is true where it may be used to
+        register.
+    initial : iterable, optional
+        For each image, None, or a matrix (ndim + 1, ndim + 1) or transform from any common
+        coordinates into its world coordinates. Or the pixel indices (n_points, ndim) of the same
+        few points in each image.
+    channel : int, optional
         The channel to register by, in images that have several. By default, the luminance of RGB
         and the mean of other channels.
-    frame
-        What the outputs cover, on the reference's lattice: "reference", the "common" area of the
-        images that did not fail, or their "union".
-    seed
-        Chooses the windows. The same seed gives the same bits.
-    threads
-        By default, one for each core.
-    max_memory
-        In bytes, or as in "2GiB"; by default half of the machine's. Images that do not fit in it
-        are read only in part, and the result's images are then lazy.
-    progress
-        Called with the name of a stage and the share of the work that is done. It may raise an
-        exception, to cancel.
+    frame : {"reference", "common", "union"}, default "reference"
+        What the outputs cover, on the reference's lattice: the reference, the common area of the
+        images that did not fail, or their union.
+    seed : int, default 0
+        Chooses the windows that are compared. The same seed gives the same bits.
+    threads : int, optional
+        How many threads to use. By default, one for each core.
+    max_memory : int or str, optional
+        In bytes, or as in "2GiB". By default, half of the machine's memory.
+        Images that do not fit in it are read only in part, and the result's images are then lazy.
+    progress : callable, optional
+        Called as ``progress(stage, done)``, with the name of a stage and the share of the work that
+        is done, from 0 to 1. It may raise an exception to cancel.
+
+    Returns
+    -------
+    result : Result
+        The transforms and a verdict for each image. It makes the aligned and fused images on first
+        use.
+
+    Raises
+    ------
+    InputError
+        If an image or an option cannot be used.
 
     Warns
     -----
     AlignmentWarning
         For each image whose verdict is not ok.
+
+    References
+    ----------
+    .. [1] H. Zhu, C. Tang, A. De Freitas and L. Mihaylova, "A maximum likelihood approach to joint
+       groupwise image registration and fusion by a Student-t mixture model", 22nd International
+       Conference on Information Fusion, Ottawa, 2019. https://eprints.whiterose.ac.uk/146913/
+    .. [2] Y. Li, Z. He, H. Zhu, W. Zhang and Y. Wu, "Jointly registering and fusing images from
+       multiple sensors", Information Fusion 27, 85-94, 2016.
+    .. [3] J. Orchard and R. Mann, "Registering a multisensor ensemble of images", IEEE Transactions
+       on Image Processing 19(5), 1236-1247, 2010.
+
+    Examples
+    --------
+    Two sensors see one scene, 3 rows apart.
+
+    >>> from jrf.experiments import landscape
+    >>> visible, infrared = landscape((120, 150))[:2]
+    >>> result = register([visible[3:], infrared[:-3]], transform="rigid")
+    >>> result.map_points([[50, 60]], source=1).round().tolist()
+    [[47.0, 60.0]]
     """
     chosen = Method.named(method)
     settings = Settings(transform, chosen, mixture or chosen.mixture, fusion, channel, seed, frame)

@@ -28,11 +28,72 @@ from jrf.resampling.resample import Interpolation
 
 
 class Result(Record):
-    """A registered group, and what can be made of it."""
+    """A registered group, as `jrf.register` and `jrf.load` return it.
+
+    Attributes
+    ----------
+    verdicts : tuple of Verdict
+        For each image, whether its alignment to the reference can be trusted.
+    transforms : tuple of callable
+        For each image, the map of points (n_points, ndim) from the reference's world coordinates
+        into its own. Each has ``inverse`` and ``@``, and ``matrix`` if it is one.
+    aligned : tuple of Image
+        Each image on the outputs' grid. Computed on first use.
+    fused : Image
+        The fusion of the images that did not fail, on that grid. Computed on first use.
+    grid : Grid
+        The outputs' `shape`, `affine` and `space`.
+    model : Model
+        The mixtures that EM fitted.
+    reference : int
+        The index of the image whose lattice the outputs have.
+    kept : list of int
+        The indices of the images that did not fail.
+    grids : tuple of Grid
+        Each image's `shape`, `affine`, `space` and `name`.
+    from_frame : tuple of Transform
+        What was estimated: for each image, a transform from the common frame into its world
+        coordinates.
+    fitted : Model
+        Like `model`, but without `alpha` and `beta`.
+    settings : Settings
+        The options of `register` that decided the result.
+    images : tuple of Image or None
+        The inputs, or None in a result from `load`.
+    threads : int or None
+        How many threads make the images. None is one for each core.
+    max_memory : int or str or None
+        As in `register`. Images that do not fit in it are lazy.
+    stored : callable or None
+        In a loaded result, it reads the aligned image with an index, or for None the fused one.
+
+    Examples
+    --------
+    >>> import jrf
+    >>> scene = jrf.experiments.landscape((96, 128))[0]
+    >>> result = jrf.register([scene[3:], scene[:-3]], transform="translation")
+    >>> result.transforms[1]([[10, 20]]).round().tolist()
+    [[13.0, 20.0]]
+    >>> result.aligned[1].shape, result.fused.shape
+    ((93, 128), (93, 128))
+    """
 
     @classmethod
     def of(cls, record: Record, **changes: Any) -> Self:
-        """The result that has a record's fields."""
+        """Make the result that has a record's fields.
+
+        Parameters
+        ----------
+        record : Record
+            What a registration found.
+        **changes
+            Fields to replace, such as `images` or `threads`.
+
+        Returns
+        -------
+        result : Result
+            A new result, which has computed no images yet.
+        """
         return cls(**{each.name: getattr(record, each.name) for each in fields(record)} | changes)
 
     def __repr__(self) -> str:
@@ -49,7 +110,7 @@ class Result(Record):
 
     @cached_property
     def model(self) -> Model:
-        """What EM fitted."""
+        """The mixtures that EM fitted, as a `Model`."""
         if self.images is None or self.fitted.formation is None:
             return self.fitted
         return replace(self.fitted, estimate=lambda: self._estimate[1])
@@ -61,7 +122,31 @@ class Result(Record):
         weights: Iterable[float] | None = None,
         polarity: int | None = None,
     ) -> Image:
-        """Like `fused`, with the options of `jrf.fuse`. The reference sets the polarity."""
+        """Fuse the images that did not fail, with other options than `fused` has.
+
+        Parameters
+        ----------
+        rule : str or FusionRule, default "default"
+            "default", "sage", "statistical", "laplacian", "mean", or a plugin's rule.
+        weights : iterable of float, optional
+            For each image, how much it counts: 0 or more. An image with 0 is left out. Other
+            unequal weights need a `WeighingRule`, such as "default" or "mean".
+        polarity : int, optional
+            The image that decides whether a structure is bright or dark. By default, the reference.
+
+        Returns
+        -------
+        fused : Image
+            On the outputs' grid, with the type and scale that `jrf.fuse` gives.
+
+        Examples
+        --------
+        >>> import jrf
+        >>> scene = jrf.experiments.landscape((96, 128))[0]
+        >>> result = jrf.register([scene[3:], scene[:-3]], transform="translation")
+        >>> result.fuse(rule="mean", weights=[2, 1])
+        <jrf.Image 93 x 128 float32>
+        """
         chosen = registry.get(hookspecs.jrf_fusion_rules, rule)
         sources = []
         for index, image in enumerate(self.images or self.aligned):
@@ -76,9 +161,31 @@ class Result(Record):
     def apply(
         self, image: ImageLike, *, source: int, interpolation: Interpolation = "cubic"
     ) -> Image:
-        """Move another image, such as a label map, as image `source` was moved.
+        """Move another image, such as a label map, as one of the group was moved.
 
-        `interpolation` is "cubic", "linear", "nearest" or "label". Labels are never blended.
+        Parameters
+        ----------
+        image : array_like or path or Image
+            It has the shape of image `source`, or lies elsewhere in the same named space.
+        source : int
+            The index of the image whose transform to use.
+        interpolation : {"cubic", "linear", "nearest", "label"}, default "cubic"
+            "nearest" and "label" never blend values, so they suit label maps.
+
+        Returns
+        -------
+        moved : Image
+            On the outputs' grid, with the type and channels of `image`.
+
+        Examples
+        --------
+        >>> import jrf
+        >>> scene = jrf.experiments.landscape((96, 128))[0]
+        >>> result = jrf.register([scene[3:], scene[:-3]], transform="translation")
+        >>> labels = (0 * scene[:-3]).astype("uint8")
+        >>> labels[13, 20] = 7
+        >>> int(result.apply(labels, source=1, interpolation="label").pixels[10, 20])
+        7
         """
         return self.route(source).apply(
             image, interpolation=interpolation, threads=self.threads, max_memory=self.max_memory
@@ -101,17 +208,41 @@ class Result(Record):
 
         Parameters
         ----------
-        stack
+        folder : str or path
+            Where to write. It is made if it does not exist.
+        overwrite : bool, default False
+            Whether to write into a folder that is not empty.
+        fuse : bool, default True
+            Whether to write the fused image.
+        stack : bool or str, default False
             Whether the aligned images go into one file, or that file's name.
-        header_only
+        header_only : bool, default False
             Whether to copy NIfTI or GeoTIFF files with a corrected affine, and not resample them.
-        export
+        export : bool, default False
             Whether to write each transform for ITK, and as a plain matrix if it has one.
-        format
+        report : bool, default True
+            Whether to write ``report.html``. A loaded result writes none.
+        format : {"tiff", "zarr"}, optional
             "zarr" for OME-Zarr, or "tiff" for pyramidal OME-TIFF or tiled GeoTIFF. By default each
             image keeps its own.
-        protected
+        protected : sequence of Path, optional
             Files that must not be written over, besides the inputs.
+
+        Raises
+        ------
+        InputError
+            If the folder cannot take the result, or the options do not suit the images.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import jrf
+        >>> scene = jrf.experiments.landscape((96, 128))[0]
+        >>> result = jrf.register([scene[3:], scene[:-3]], transform="translation")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     result.save(folder, report=False)
+        ...     sorted(os.listdir(folder))
+        ['aligned', 'fused.tif', 'motion.csv', 'transforms.json']
         """
         contents = Contents(fuse, stack, header_only, export, report, format)
         atomic.check(Path(folder), overwrite=overwrite)
@@ -135,8 +266,34 @@ class Result(Record):
 
 
 def load(path: str | os.PathLike[str]) -> Result:
-    """The result that `Result.save` wrote, from its folder or its ``transforms.json``.
+    """Load the result that `Result.save` wrote. Loading runs none of its content.
 
-    That file alone is enough for `map_points` and `apply`. Loading runs none of its content.
+    Parameters
+    ----------
+    path : str or path
+        The output folder, or its ``transforms.json``. That file alone is enough for
+        `Result.map_points` and `Result.apply`.
+
+    Returns
+    -------
+    result : Result
+        Its `images` are None. Its `aligned` and `fused` are read from the folder on first use.
+
+    Raises
+    ------
+    InputError
+        If the file is missing or damaged, or needs a newer jrf.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import jrf
+    >>> scene = jrf.experiments.landscape((96, 128))[0]
+    >>> result = jrf.register([scene[3:], scene[:-3]], transform="translation")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     result.save(folder, fuse=False, report=False)
+    ...     loaded = load(folder)
+    >>> loaded.map_points([[13, 20]], source=1).round().tolist()
+    [[10.0, 20.0]]
     """
     return Result.of(read_record(Path(path)))

@@ -26,10 +26,23 @@ class Outcome:
 
     Attributes
     ----------
-    status
+    group : str
+        The group's name.
+    status : {"error", "failed", "doubtful", "ok"}
         The worst of its images' verdicts, or "error" if it has no output.
-    error, image, reason
-        That verdict's error in pixels, its image's name, and why.
+    error : float
+        That verdict's error in pixels. It is infinite for "error".
+    image : str
+        The name of that verdict's image. It is empty for "error".
+    reason : str
+        Why, and what to try.
+
+    Examples
+    --------
+    >>> fine = Outcome("day", "ok", 0.1, "a.tif", "")
+    >>> broken = Outcome.of_error("night", "A file is empty.")
+    >>> [each.group for each in sorted([fine, broken], key=lambda each: each.rank)]
+    ['night', 'day']
     """
 
     group: str
@@ -40,10 +53,25 @@ class Outcome:
 
     @property
     def rank(self) -> tuple[int, float]:
+        """A key that sorts the worst first: by status, and then by falling error."""
         return get_args(Status).index(self.status), -self.error
 
     @classmethod
     def of_error(cls, group: str, reason: str) -> "Outcome":
+        """Make the outcome of a group that has no output.
+
+        Parameters
+        ----------
+        group : str
+            The group's name.
+        reason : str
+            What went wrong.
+
+        Returns
+        -------
+        outcome : Outcome
+            With the status "error".
+        """
         return cls(group, "error", math.inf, "", reason)
 
 

@@ -62,24 +62,74 @@ def batch(
 ) -> list[Outcome]:
     """Register many groups of files, each into its own folder, and list the worst first.
 
-    Groups that an earlier run has finished are not run again. The options up to `format` are those
-    of `register` and `Result.save`.
+    Groups that an earlier run has finished are not run again. It needs the extra "scale".
 
     Parameters
     ----------
-    groups
-        A CSV manifest; a pattern such as ``"flight/IMG_{group}_*.tif"``; or names with their files.
-    rig
+    groups : str or path or mapping
+        A CSV manifest; a pattern such as ``"flight/IMG_{group}_*.tif"``; or a mapping from each
+        group's name to its files.
+    output : str or path
+        The folder for the summary. Each group's folder goes into its ``groups/``.
+    transform : str, default "auto"
+        The transform model, as in `register`.
+    reference : int, default 0
+        The image of each group whose grid its outputs have.
+    method : str or Method, default "default"
+        The registration method, as in `register`.
+    mixture, fusion : str, optional
+        The mixture family and the fusion rule, as in `register`.
+    channel : int, optional
+        The channel to register by, in place of the luminance or channel mean.
+    frame : {"reference", "common", "union"}, default "reference"
+        What each group's outputs cover.
+    seed : int, default 0
+        Chooses the windows that are compared.
+    fuse, stack, export, report : bool
+        What to write for each group, as in `Result.save`.
+    format : {"tiff", "zarr"}, optional
+        The format of the images, as in `Result.save`.
+    rig : int, default 0
         For cameras that are fixed together: estimate the transforms once, from this many groups.
-    workers
+        With 0, each group is registered by itself.
+    workers : int, optional
         How many local processes to start. By default, one for each core.
-    scheduler
+    scheduler : str or distributed.Client, optional
         In their place, a Dask scheduler's address or a client. Its workers must see the same paths.
-    max_memory
-        For each worker. By default the local ones share half of the machine's.
-    overwrite
+    max_memory : int or str, optional
+        For each worker, in bytes or as in "2GiB". By default the local ones share half of the
+        machine's memory.
+    overwrite : bool, default False
         Whether to write into a folder that has other things, and to replace groups that were made
         from other files or settings.
+    progress : callable, optional
+        Called as ``progress(stage, done)``, with the name of a stage and the share of the work that
+        is done, from 0 to 1. It may raise an exception to cancel.
+
+    Returns
+    -------
+    outcomes : list of Outcome
+        One for each group, the worst first. A group that cannot be registered has the status
+        "error", and does not stop the others.
+
+    Raises
+    ------
+    InputError
+        If the groups, the output folder, the scheduler or an option cannot be used.
+
+    Examples
+    --------
+    In a script, call it under ``if __name__ == "__main__":``, since it starts processes.
+
+    >>> import tempfile
+    >>> import jrf
+    >>> scene = jrf.experiments.landscape((96, 128))[0]
+    >>> with tempfile.TemporaryDirectory() as home:
+    ...     jrf.write(jrf.Image(scene[3:]), f"{home}/day_0.tif")
+    ...     jrf.write(jrf.Image(scene[:-3]), f"{home}/day_1.tif")
+    ...     outcomes = batch(home + "/{group}_*.tif", f"{home}/out", workers=1, report=False)
+    >>> [(each.group, each.status) for each in outcomes]
+    [('day', 'ok')]
     """
     home, count = Path(output).absolute(), Workers(workers).count
     options = {"transform": transform, "method": Method.named(method), "mixture": mixture}

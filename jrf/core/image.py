@@ -43,32 +43,39 @@ class Grid:
 class Image:
     """An image with 2 or 3 spatial axes, and perhaps a channel axis. The pixels are not copied.
 
+    Each parameter is also an attribute. ``np.asarray(image)`` gives the pixels.
+
     Parameters
     ----------
-    pixels
+    pixels : array_like or LazyArray
         Real numbers. NaN and infinity are missing, as is what a masked array masks. A Dask or Zarr
         array is not read until it is needed, and becomes a `LazyArray`.
-    affine
-        (ndim + 1, ndim + 1), from indices in array order to world coordinates. By default the
-        world coordinates are the indices.
-    channel_axis
-        The axis of the channels, or None if there is none. By default, the last of three axes
+    affine : array_like of shape (ndim + 1, ndim + 1), optional
+        From indices in array order to world coordinates. By default the world coordinates are the
+        indices.
+    channel_axis : int or None or "auto", default "auto"
+        The axis of the channels, or None if there is none. With "auto", the last of three axes
         holds RGB or RGBA if its length is 3 or 4.
-    rgb
+    rgb : bool, default False
         Whether the channels on a given `channel_axis` are RGB or RGBA. An alpha of 0 is missing.
-    mask
+    mask : array_like of bool, optional
         True where the pixels are usable, in the spatial shape.
-    nodata
+    nodata : float, optional
         A value that marks a pixel as missing, if all of its channels have it.
-    space
+    space : str, optional
         What the world coordinates are: "RAS" millimetres, "µm" in array order, or a map's CRS with
         x first. Images with different spaces cannot be registered to each other.
-    header
+    header : Header, optional
         The metadata of the file that it came from.
-    name
+    name : str, optional
         What messages and output files call it.
-    path
+    path : Path, optional
         The file that holds exactly this image, if there is one.
+
+    Raises
+    ------
+    InputError
+        If the parts do not fit together, or a short axis could be either channels or depth.
 
     Examples
     --------
@@ -153,31 +160,38 @@ class Image:
 
     @property
     def ndim(self) -> int:
+        """The number of spatial axes: 2 or 3."""
         return len(self.affine) - 1
 
     @property
     def dtype(self) -> np.dtype[np.generic]:
+        """The type of the pixels."""
         dtype: np.dtype[np.generic] = self.pixels.dtype
         return dtype
 
     @property
     def n_channels(self) -> int:
+        """The length of the channel axis, or 1 if there is none."""
         return 1 if self.channel_axis is None else int(self.pixels.shape[self.channel_axis])
 
     @property
     def is_lazy(self) -> bool:
+        """Whether the pixels are a `LazyArray`, and so are not in memory."""
         return isinstance(self.pixels, LazyArray)
 
     @property
     def chunk_shape(self) -> Shape:
-        """A box that it is efficient to read."""
+        """The spatial shape of a box that it is efficient to read; in memory, all of `shape`."""
         if not self.is_lazy:
             return self.shape
         return tuple(n for axis, n in enumerate(self.pixels.chunks) if axis != self.channel_axis)
 
     @property
     def usable(self) -> Flags | None:
-        """What the mask, alpha and no-data value leave, or None if there are none."""
+        """True, in `shape`, where the mask, alpha and no-data value leave a pixel.
+
+        It is None if there are none of those. NaN is not looked for. A lazy image is read whole.
+        """
         if self.is_lazy:
             return self.loaded().usable
         parts = [] if self.mask is None else [self.mask]
@@ -190,34 +204,87 @@ class Image:
 
     @property
     def grid(self) -> Grid:
+        """Where the pixels lie: the `shape`, `affine`, `space` and `name`."""
         return Grid(self.shape, self.affine, self.space, self.name)
 
     def changed(self, pixels: ArrayLike | LazyArray | None = None, **changes: Any) -> "Image":
-        """The image with other pixels, or with other values for some of its parameters."""
+        """Make an image like this one, with other pixels or parameters.
+
+        Parameters
+        ----------
+        pixels : array_like or LazyArray, optional
+            The new pixels. By default, the same ones.
+        **changes
+            Other parameters of `Image`.
+
+        Returns
+        -------
+        image : Image
+            It keeps the rest, except for `path`, which is None unless it is given.
+
+        Examples
+        --------
+        >>> Image(np.zeros((4, 6)), name="dark").changed(np.ones((4, 6), np.uint8))
+        <jrf.Image 'dark' 4 x 6 uint8>
+        """
         kept = {key: getattr(self, key) for key in self.__dataclass_fields__ if key != "pixels"}
         return Image(self.pixels if pixels is None else pixels, **{**kept, "path": None, **changes})
 
     def cropped(self, box: Box) -> "Image":
-        """A part in memory, which is a view if it can be. Its affine is not moved."""
+        """Take a part of the image into memory.
+
+        Parameters
+        ----------
+        box : tuple of slice
+            One slice for each spatial axis.
+
+        Returns
+        -------
+        part : Image
+            With all channels, as a view if it can be. Its affine is not moved.
+
+        Examples
+        --------
+        >>> Image(np.zeros((40, 60, 3))).cropped(np.s_[0:10, 20:25])
+        <jrf.Image 10 x 5 float64, 3 channels>
+        """
         pixels, part = self.pixels[self._laid_out(box, slice(None))], object.__new__(Image)
         mask = _unmasked(pixels, self.channel_axis, None if self.mask is None else self.mask[box])
         vars(part).update(vars(self), pixels=np.asarray(pixels), mask=mask, path=None)
         return part
 
     def chunks(self) -> Iterator[Box]:
-        """Boxes that cover it, and that it is efficient to read one at a time."""
+        """List boxes that cover the image, and that it is efficient to read one at a time.
+
+        Returns
+        -------
+        boxes : iterator of tuple of slice
+            Each has one slice for each spatial axis, as `cropped` takes it.
+        """
         most = CHUNKING.least_read / self.n_channels
         return lazy.boxes(self.shape, lazy.grown(self.chunk_shape, self.shape, most))
 
     def loaded(self) -> "Image":
-        """The image in memory."""
+        """Read the image into memory.
+
+        Returns
+        -------
+        image : Image
+            One that is not lazy: this one, if it is in memory already.
+        """
         if not self.is_lazy:
             return self
         check_shape(self.shape, 1)
         return self.changed(self.pixels.whole(), path=self.path)
 
     def deferred(self) -> "Image":
-        """The image as a lazy one."""
+        """Wrap the image as a lazy one.
+
+        Returns
+        -------
+        image : Image
+            One whose pixels are a `LazyArray`: this one, if it is lazy already.
+        """
         return self if self.is_lazy else self.changed(LazyArray.over(self.pixels), path=self.path)
 
     def computed(
@@ -228,7 +295,31 @@ class Image:
         *,
         labels: bool = False,
     ) -> "Image":
-        """A lazy image on a grid, with this one's type and metadata. `make` gives any box of it."""
+        """Make a lazy image with this one's type, channels and metadata.
+
+        Parameters
+        ----------
+        grid : Grid
+            The new image's shape, affine and space.
+        make : callable
+            ``make(box)`` gives the `Image` in a box, which has one slice for each spatial axis.
+        chunk : tuple of int, optional
+            The spatial shape of a box that it is efficient to make. By default, the whole grid.
+        labels : bool, default False
+            Whether its values must never be averaged.
+
+        Returns
+        -------
+        image : Image
+            It calls `make` each time that a part of it is read.
+
+        Examples
+        --------
+        >>> image = Image(np.ones((4, 6)))
+        >>> double = image.computed(image.grid, lambda box: Image(2 * image.pixels[box]))
+        >>> double.is_lazy, double.pixels[0, :2].tolist()
+        (True, [2.0, 2.0])
+        """
         axis = self.channel_axis
 
         def read(index: Box) -> Array:
@@ -246,14 +337,42 @@ class Image:
         return self.changed(pixels, affine=grid.affine, space=grid.space, mask=None)
 
     def blank(self, shape: Shape) -> "Image":
-        """Unset pixels of this type and these channels, in another spatial shape."""
+        """Allocate an image with this one's type and channel axis.
+
+        Parameters
+        ----------
+        shape : tuple of int
+            The new spatial shape.
+
+        Returns
+        -------
+        image : Image
+            Its pixels are not set, and it has none of this one's metadata.
+        """
         pixels = np.empty(self._laid_out(shape, self.n_channels), self.dtype.newbyteorder("="))
         return Image(pixels, channel_axis=self.channel_axis)
 
     def grey(self, channel: int | None = None, *, offset: float = 0.0) -> Pixels:
-        """One channel, or else the luminance or channel mean, less `offset`; NaN where missing.
+        """Give one value for each pixel, as float32.
 
-        The result may be the pixels themselves, so it must not be written to.
+        Parameters
+        ----------
+        channel : int, optional
+            The channel to take. By default, the luminance of RGB or the mean of other channels.
+        offset : float, default 0
+            It is subtracted from types of 32 bits or more, before they are rounded to float32. Take
+            it from `value_offset`, which is 0 for shorter types.
+
+        Returns
+        -------
+        grey : ndarray of float32, shape `shape`
+            In the pixels' units, and NaN where `usable` is false. It may be the pixels themselves,
+            so do not write to it.
+
+        Examples
+        --------
+        >>> Image(np.uint8([[5, 0], [7, 9]]), nodata=0).grey().tolist()
+        [[5.0, nan], [7.0, 9.0]]
         """
         if self.is_lazy:
             return self.loaded().grey(channel, offset=offset)
@@ -270,7 +389,25 @@ class Image:
         return grey if usable is None else np.where(usable, grey, np.float32("nan"))
 
     def value_offset(self, channel: int | None = None) -> float:
-        """An `offset` for `grey` that keeps the detail of values too large for float32."""
+        """Find an `offset` for `grey` that keeps the detail of values too large for float32.
+
+        Parameters
+        ----------
+        channel : int, optional
+            The channel to look at. By default, the first.
+
+        Returns
+        -------
+        offset : float
+            The median of a sample, if that is far larger than the sample's range. Otherwise 0, as
+            it always is for float32 and shorter types.
+
+        Examples
+        --------
+        >>> image = Image(1e9 + np.array([[0, 1], [1, 2]]))
+        >>> image.grey(offset=image.value_offset()).tolist()
+        [[-1.0, 0.0], [0.0, 1.0]]
+        """
         if self.dtype.itemsize < 4 or self.dtype.char == "f":
             return 0.0
         sample = self.sample(channel or 0)
@@ -280,7 +417,18 @@ class Image:
         return middle if abs(middle) > 16 * np.ptp(sample) else 0.0
 
     def sample(self, channel: int = 0) -> Floats:
-        """Some of the values that are not missing. Those of a lazy image are from its middle."""
+        """Take some of the values that are not missing.
+
+        Parameters
+        ----------
+        channel : int, default 0
+            The channel to take them from.
+
+        Returns
+        -------
+        values : ndarray of float64, shape (n_values,)
+            From a coarse lattice over the image, or from the middle of a lazy one. It may be empty.
+        """
         whole = (
             self.cropped(tuple(slice(n // 2, n // 2 + 32) for n in self.shape))
             if self.is_lazy

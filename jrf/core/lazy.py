@@ -18,18 +18,33 @@ from jrf.errors import InputError
 class LazyArray:
     """Pixels that are not in memory. Indexing gives NumPy arrays, masked where they are missing.
 
+    It takes integers, slices and an ellipsis as indices.
     ``dask.array.from_array(array, chunks=array.chunks)`` makes a Dask array of it.
 
     Attributes
     ----------
-    read
-        Gives the part at one slice for each axis, with steps of 1.
-    chunks
+    shape : tuple of int
+        The lengths of all axes, with any channel axis.
+    dtype : numpy.dtype
+        The type of the values.
+    read : callable
+        ``read(box)`` gives the part at one slice for each axis, with steps of 1.
+    chunks : tuple of int
         A shape that it is efficient to read.
-    levels
+    levels : sequence of LazyArray
         Smaller copies that are stored with it, the largest first.
-    labels
+    labels : bool
         Whether its values must never be averaged.
+    memo : dict
+        What a pass over it has found, so that jrf need not read it again.
+
+    Examples
+    --------
+    >>> def rows(box):
+    ...     return np.mgrid[box][0]
+    >>> huge = LazyArray((10**6, 10**6), np.dtype(int), rows, chunks=(256, 256))
+    >>> huge[500_000:500_003, 7].tolist()
+    [500000, 500001, 500002]
     """
 
     shape: Shape
@@ -42,7 +57,23 @@ class LazyArray:
 
     @classmethod
     def over(cls, array: Any) -> Self:
-        """Of a Dask, Zarr or NumPy array, or anything like them."""
+        """Wrap an array without reading it.
+
+        Parameters
+        ----------
+        array : array_like
+            A Dask, Zarr or NumPy array, or anything with a `shape`, a `dtype` and slicing.
+
+        Returns
+        -------
+        lazy : LazyArray
+            With the array's largest chunks, or chunks of 1 if it has none.
+
+        Examples
+        --------
+        >>> LazyArray.over(np.arange(6).reshape(2, 3))[1].tolist()
+        [3, 4, 5]
+        """
 
         def read(index: Box) -> Array:
             part = array[index]
@@ -57,10 +88,12 @@ class LazyArray:
 
     @property
     def ndim(self) -> int:
+        """The number of axes, with any channel axis."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of values."""
         return math.prod(self.shape)
 
     def __getitem__(self, key: Any) -> Array:
@@ -80,7 +113,20 @@ class LazyArray:
         return np.asarray(self.whole(), dtype)
 
     def taken(self, index: int, axis: int) -> "LazyArray":
-        """Without an axis, at one index along it."""
+        """Take one index along an axis, without reading anything.
+
+        Parameters
+        ----------
+        index : int
+            The place along the axis, from 0 up.
+        axis : int
+            The axis to drop, from 0 up.
+
+        Returns
+        -------
+        part : LazyArray
+            With one axis fewer, in its `levels` too.
+        """
 
         def read(box: Box) -> Array:
             return self.read((*box[:axis], slice(index, index + 1), *box[axis:])).squeeze(axis)
@@ -90,7 +136,13 @@ class LazyArray:
         return LazyArray(shape, self.dtype, read, chunks, levels, self.labels)
 
     def whole(self) -> Array:
-        """All of it, read by chunk so that little more than its own memory is needed."""
+        """Read all of it, by chunk, so that little more than its own memory is needed.
+
+        Returns
+        -------
+        array : ndarray, shape `shape`
+            A masked array, if any part that was read had masked values.
+        """
         out, hidden = np.empty(self.shape, self.dtype), None
         for box in boxes(self.shape, grown(self.chunks, self.shape, CHUNKING.largest_chunk // 4)):
             out[box] = part = self.read(box)

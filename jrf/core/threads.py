@@ -21,13 +21,26 @@ Progress = Callable[[str, float], None]
 class Workers:
     """The threads of one run. No pool outlives its ``with`` block, so a fork inherits none.
 
+    Outside a ``with`` block, all work runs on the caller's thread.
+
     Parameters
     ----------
-    threads
+    threads : int, optional
         How many to use, the caller's included. By default, one for each usable core.
-    progress
-        Called with what `report` is told, and again every so often while work is shared out. It
-        is called only on the thread that made this, and may raise to cancel the run.
+    progress : callable, optional
+        Called with what `report` is told, and again every so often while work is shared out. It is
+        called only on the thread that made this, and may raise to cancel the run.
+
+    Attributes
+    ----------
+    count : int
+        The number of threads.
+
+    Examples
+    --------
+    >>> with Workers(2) as workers:
+    ...     workers.map(len, ["a", "bcd", "ef"])
+    [1, 3, 2]
     """
 
     def __init__(self, threads: int | None = None, progress: Progress | None = None) -> None:
@@ -54,13 +67,34 @@ class Workers:
         self._pool = None
 
     def report(self, stage: str, done: float) -> None:
-        """Say what is being done, and what share of the run is behind."""
+        """Tell `progress` what is being done. On another thread than the owner's, do nothing.
+
+        Parameters
+        ----------
+        stage : str
+            The name of the stage.
+        done : float
+            The share of the run that is behind, from 0 to 1.
+        """
         if self._progress and threading.get_ident() == self._owner:
             self._state, self._due = (stage, done), time.monotonic() + CHUNKING.pulse
             self._progress(stage, done)
 
     def map(self, function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
-        """The outcomes in the items' order. The caller works too, so calls may be nested."""
+        """Call a function on each item. The caller works too, so calls may be nested.
+
+        Parameters
+        ----------
+        function : callable
+            It takes one item. Calls overlap only while it releases the GIL.
+        items : iterable
+            All are listed before the first call.
+
+        Returns
+        -------
+        outcomes : list
+            In the items' order. An exception from any call is raised here.
+        """
         queue = list(enumerate(items))[::-1]
         if self._progress:
             function = partial(self._pulsing, function)
@@ -88,7 +122,27 @@ class Workers:
         return outcomes
 
     def share(self, kernel: Callable[..., object], *arguments: object, size: int) -> None:
-        """Run ``kernel(*arguments, part, parts)`` for every part of a job of `size` pixels."""
+        """Split one job among the threads.
+
+        Parameters
+        ----------
+        kernel : callable
+            ``kernel(*arguments, part, parts)`` is called for each `part` below `parts`, and does
+            that part of the job in place. Its result must not depend on `parts`.
+        *arguments
+            The same for every call.
+        size : int
+            The job's size in pixels. A small job is not split.
+
+        Examples
+        --------
+        >>> def square(values, part, parts):
+        ...     values[part::parts] = [value**2 for value in values[part::parts]]
+        >>> values = [1, 2, 3]
+        >>> Workers(1).share(square, values, size=3)
+        >>> values
+        [1, 4, 9]
+        """
         parts = min(self.count * CHUNKING.parts_per_thread, size // CHUNKING.least_part)
         if parts < 2 or not (self._pool or self._progress):
             kernel(*arguments, 0, 1)

@@ -23,13 +23,37 @@ Labels = Iterable[Hashable]
 class Mass:
     """A mass function, or many with the same focal sets.
 
+    Mass on the empty set means that the truth may be none of the frame's labels. ``mass[labels]``
+    is the mass of exactly that set.
+
     Parameters
     ----------
-    masses
-        For each focal set, as a tuple or frozenset of labels, its mass. The masses sum to 1.
-        Arrays of one shape make as many functions, and every result then has that shape.
-    frame
-        The distinct labels, at most 64.
+    masses : mapping
+        For each focal set, as a tuple or frozenset of labels, its mass. The masses must sum to 1
+        within 0.001, and are scaled to sum to 1. Arrays of one shape make as many functions, and
+        every result then has that shape.
+    frame : iterable of hashable
+        The frame of discernment: 1 to 64 distinct labels.
+
+    Attributes
+    ----------
+    frame : tuple
+        The labels.
+    sets : ndarray of uint64, shape (n_sets,)
+        The focal sets as sorted bit masks. Bit i stands for ``frame[i]``.
+    masses : ndarray of float64, shape (n_sets, ...)
+        Their masses.
+
+    Raises
+    ------
+    InputError
+        If a mass is negative, the sum is not 1, or a label is not in the frame.
+
+    Examples
+    --------
+    >>> mass = Mass({("a",): 0.5, ("a", "b"): 0.25, (): 0.25}, frame="abc")
+    >>> mass[("a",)], mass[("b",)], mass[()]
+    (0.5, 0.0, 0.25)
     """
 
     frame: tuple[Hashable, ...]
@@ -66,35 +90,119 @@ class Mass:
         return f"Mass({self.focal()}, frame={self.frame})"
 
     def focal(self) -> dict[tuple[Hashable, ...], Any]:
-        """The sets that have mass."""
+        """List the sets that have mass.
+
+        Returns
+        -------
+        focal : dict of tuple to float or ndarray
+            Each set's mass, under its labels in the frame's order.
+
+        Examples
+        --------
+        >>> Mass({("b", "a"): 1, ("c",): 0}, frame="abc").focal()
+        {('a', 'b'): 1.0}
+        """
         return {
             tuple(label for bit, label in enumerate(self.frame) if mask >> bit & 1): _plain(mass)
             for mask, mass in zip(self.sets.tolist(), self.masses, strict=True)
         }
 
     def belief(self, labels: Labels) -> Any:
-        """The mass of the set's subsets, but for the empty one, whose belief is its own mass."""
+        """Sum the mass of a set's subsets, without the empty one.
+
+        Parameters
+        ----------
+        labels : iterable of hashable
+            A set of the frame's labels, such as ``("a",)``. It must not be a bare string.
+
+        Returns
+        -------
+        belief : float or ndarray
+            From 0 to 1. The empty set's belief is its own mass.
+
+        Examples
+        --------
+        >>> mass = Mass({("a",): 0.5, ("a", "b"): 0.25, (): 0.25}, frame="abc")
+        >>> mass.belief(("a",)), mass.belief(("a", "b"))
+        (0.5, 0.75)
+        """
         mask = self._mask(labels)
         return self._total((self.sets & ~mask == 0) & ((self.sets > 0) == (mask > 0)))
 
     def plausibility(self, labels: Labels) -> Any:
-        """The mass of the sets that meet this one. The empty set's is its own mass."""
+        """Sum the mass of the sets that meet a set.
+
+        Parameters
+        ----------
+        labels : iterable of hashable
+            A set of the frame's labels, such as ``("a",)``. It must not be a bare string.
+
+        Returns
+        -------
+        plausibility : float or ndarray
+            From 0 to 1. The empty set's plausibility is its own mass.
+
+        Examples
+        --------
+        >>> mass = Mass({("a",): 0.5, ("a", "b"): 0.25, (): 0.25}, frame="abc")
+        >>> mass.plausibility(("a",)), mass.plausibility(("b",))
+        (0.75, 0.25)
+        """
         mask = self._mask(labels)
         return self._total(self.sets & mask > 0 if mask else self.sets == 0)
 
     def pignistic(self) -> dict[Hashable, Any]:
-        """Each label's equal share of the sets that hold it. They sum to 1 less the empty set's."""
+        """Share each set's mass equally among its labels.
+
+        Returns
+        -------
+        shares : dict of label to float or ndarray
+            They sum to 1 less the empty set's mass.
+
+        Examples
+        --------
+        >>> mass = Mass({("a",): 0.5, ("a", "b"): 0.25, (): 0.25}, frame="abc")
+        >>> mass.pignistic()
+        {'a': 0.625, 'b': 0.125, 'c': 0.0}
+        """
         bits = self.sets >> np.arange(len(self.frame), dtype=np.uint64)[:, None] & np.uint64(1)
         shares = np.tensordot(bits / np.maximum(bits.sum(0), 1), self.masses, 1)
         return {label: _plain(share) for label, share in zip(self.frame, shares, strict=True)}
 
     def decide(self) -> Any:
-        """The label with the largest pignistic share, or None if the empty set has more."""
+        """Choose the label with the largest pignistic share.
+
+        Returns
+        -------
+        label : hashable or None, or an ndarray of them
+            None if the empty set has more. A tie goes to the first in the frame.
+
+        Examples
+        --------
+        >>> Mass({("a",): [0.9, 0.2], (): [0.1, 0.8]}, frame="ab").decide().tolist()
+        ['a', None]
+        """
         choices = np.fromiter((*self.frame, None), object)
         return choices[np.argmax([*self.pignistic().values(), self[()]], 0)]
 
     def discount(self, reliability: ArrayLike) -> Self:
-        """Keep this share of every mass, and give the rest to the whole frame."""
+        """Keep a share of every mass, and give the rest to the whole frame.
+
+        Parameters
+        ----------
+        reliability : float or array_like
+            The share to keep, from 0 to 1. An array is broadcast against the functions.
+
+        Returns
+        -------
+        discounted : Mass
+            On the same frame.
+
+        Examples
+        --------
+        >>> Mass({("a",): 1}, frame="ab").discount(0.75).focal()
+        {('a',): 0.75, ('a', 'b'): 0.25}
+        """
         kept = np.asarray(reliability, float)
         if not ((kept >= 0) & (kept <= 1)).all():
             raise InputError(f"The reliability is {kept}. It must be from 0 to 1.")
@@ -136,17 +244,69 @@ class Mass:
 
 
 def combine(first: Mass, *others: Mass) -> Mass:
-    """Deng's generalized rule, which is associative and commutative.
+    """Combine mass functions by Deng's generalized rule: eq. 2 in [1]_.
 
-    The empty set gets the product of its masses, and the rest is Dempster's rule scaled to what
-    is left. Under total conflict the empty set gets everything. A source with no mass on the
-    empty set erases the others' mass there, and one with all of it there absorbs everything.
+    The rule is associative and commutative. The empty set gets the product of its masses, and the
+    rest is Dempster's rule scaled to what is left. Under total conflict the empty set gets
+    everything. A source with no mass on the empty set erases the others' mass there, and one with
+    all of it there absorbs everything.
+
+    Parameters
+    ----------
+    first : Mass
+        One source of evidence.
+    *others : Mass
+        More sources with the same labels. Their shapes are broadcast.
+
+    Returns
+    -------
+    combined : Mass
+        On the frame of `first`.
+
+    Raises
+    ------
+    InputError
+        If the frames or shapes do not match, or there could be too many focal sets.
+
+    References
+    ----------
+    .. [1] Y. She, J. Wu, X. Chen, G. Ding, L. Lei, X. Cai and J. Wei, "No-reference image mosaicing
+       method based on the generalized evidence theory".
+
+    Examples
+    --------
+    >>> first = Mass({("a",): 0.5, ("a", "b"): 0.5}, frame="ab")
+    >>> combine(first, first).focal()
+    {('a',): 0.75, ('a', 'b'): 0.25}
     """
     return reduce(_combine_pair, others, first)
 
 
 def conflict(first: Mass, second: Mass) -> Any:
-    """K: the sum of the products of the masses whose sets do not meet, empty ones included."""
+    """Measure the conflict between two mass functions: K of eq. 2 in [1]_.
+
+    Parameters
+    ----------
+    first, second : Mass
+        Sources with the same labels. Their shapes are broadcast.
+
+    Returns
+    -------
+    conflict : float or ndarray
+        The sum of the products of the masses whose sets do not meet, empty ones included. It is
+        from 0 to 1.
+
+    References
+    ----------
+    .. [1] Y. She, J. Wu, X. Chen, G. Ding, L. Lei, X. Cai and J. Wei, "No-reference image mosaicing
+       method based on the generalized evidence theory".
+
+    Examples
+    --------
+    >>> first = Mass({("a",): 0.5, ("a", "b"): 0.5}, frame="ab")
+    >>> conflict(first, Mass({("b",): 1}, frame="ab"))
+    0.5
+    """
     second, shape = _on_frame_of(first, second)
     meeting = np.tensordot(first.sets[:, None] & second.sets > 0, second._spread(shape), 1)
     return _plain(np.maximum(1 - (first._spread(shape) * meeting).sum(0), 0))

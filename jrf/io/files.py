@@ -32,9 +32,35 @@ EXTRAS = {"nifti": "medical", "dicom": "medical", "geo": "geo", "omezarr": "scal
 
 
 def read(path: str | os.PathLike[str], *, max_memory: Memory = None) -> Image:
-    """Read a picture, any TIFF, JPEG 2000, NIfTI, Zarr, or a folder with a DICOM series.
+    """Read an image file, with its geometry and metadata.
 
-    TIFF, JPEG 2000 and Zarr give a lazy image, if working on it would take over `max_memory`.
+    Parameters
+    ----------
+    path : str or path
+        A picture such as PNG or JPEG, any TIFF, JPEG 2000, NIfTI, Zarr, or a folder with a DICOM
+        series.
+    max_memory : int or str, optional
+        In bytes, or as in "2GiB". By default, half of the machine's memory.
+        TIFF, JPEG 2000 and Zarr give a lazy image, if working on it would take more.
+
+    Returns
+    -------
+    image : Image
+        With the file's pixels, and its affine, space and header if it has them.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read, or its format needs an extra that is not installed.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write(Image(np.full((20, 30, 3), 9, np.uint8)), f"{folder}/grey.png")
+    ...     image = read(f"{folder}/grey.png")
+    >>> image.shape, image.rgb, image.pixels[0, 0].tolist()
+    ((20, 30), True, [9, 9, 9])
     """
     return read_within(path, Budget.of(max_memory).pixels)
 
@@ -48,7 +74,34 @@ def read_within(path: str | os.PathLike[str], most: float) -> Image:
 
 
 def read_frames(path: str | os.PathLike[str], *, max_memory: Memory = None) -> list[Image]:
-    """The time points of a file, or else its bands, or else the planes of its one stack."""
+    """Read one file as a group: its time points, or else its bands, or else its planes.
+
+    Parameters
+    ----------
+    path : str or path
+        A file that `read` takes.
+    max_memory : int or str, optional
+        In bytes, or as in "2GiB". By default, half of the machine's memory.
+        It decides whether the bands are lazy, as in `read`.
+
+    Returns
+    -------
+    frames : list of Image
+        Each is named by the file and its index.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read, or holds only one image.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write(Image(np.zeros((2, 20, 30), np.uint16), channel_axis=0), f"{folder}/bands.tif")
+    ...     read_frames(f"{folder}/bands.tif")
+    [<jrf.Image 'bands.tif 0' 20 x 30 uint16>, <jrf.Image 'bands.tif 1' 20 x 30 uint16>]
+    """
     file, most = Path(path), Budget.of(max_memory).pixels
     with _reading(file) as module:
         frames = module.read_times(file) if hasattr(module, "read_times") else None
@@ -70,7 +123,29 @@ def read_series(path: str | os.PathLike[str]) -> list[Image]:
 
 
 def write(image: Image, path: str | os.PathLike[str]) -> None:
-    """Write in the format that the suffix names. A failure leaves no half file."""
+    """Write an image in the format that the suffix names. A failure leaves no half file.
+
+    Parameters
+    ----------
+    image : Image
+        Its pixels are written in their own type.
+    path : str or path
+        It ends in .tif, .tiff, .ome.tif, .ome.tiff, .nii, .nii.gz, .png, .jpg, .jpeg, .pgm, .bmp,
+        .jp2, .zarr or .ome.zarr. A file that is there is replaced.
+
+    Raises
+    ------
+    InputError
+        If that format cannot hold the image. The message lists those that can.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write(Image(np.full((20, 30), 0.25, np.float32)), f"{folder}/flat.tif")
+    ...     float(read(f"{folder}/flat.tif").pixels[0, 0])
+    0.25
+    """
     with staged([Path(path)]) as (draft,):
         encode(image, draft)
 

@@ -31,13 +31,37 @@ class Model:
 
     Attributes
     ----------
-    members
-        The images that the mixtures' dimensions stand for: the largest supported set.
-    joint
-        The mixture of their joint intensities, or None if they hardly overlap. With the formation
-        model, its last dimension is F.
-    log_likelihood
-        Per sample, by iteration.
+    members : tuple of int
+        The images that the mixtures' dimensions stand for: the largest connected component of
+        images that match.
+    joint : Mixture or None
+        The mixture of their joint intensities (eq. 3 in [1]_). It is None if they hardly overlap,
+        or if no cost term fits one. With the formation model, its last dimension is the fused image
+        F.
+    log_likelihood : tuple of float
+        In nats per sample, by iteration.
+    noise : Mixture or None
+        The mixture of the distortion (eq. 7), if the method has the formation model.
+    alpha, beta : ndarray of shape (n_images, *shape), or None
+        That model's offsets and gains (eq. 5), on the outputs' grid.
+    formation : Formation or None
+        That model's settings and both of its mixtures.
+    estimate : callable or None
+        It gives `alpha` and `beta`.
+
+    References
+    ----------
+    .. [1] H. Zhu, C. Tang, A. De Freitas and L. Mihaylova, "A maximum likelihood approach to joint
+       groupwise image registration and fusion by a Student-t mixture model", 22nd International
+       Conference on Information Fusion, Ottawa, 2019. https://eprints.whiterose.ac.uk/146913/
+
+    Examples
+    --------
+    >>> import jrf
+    >>> scene = jrf.experiments.landscape((96, 128))[0]
+    >>> result = jrf.register([scene[3:], scene[:-3]], transform="translation")
+    >>> result.model.members, result.model.joint.means.shape
+    ((0, 1), (6, 2))
     """
 
     members: tuple[int, ...]
@@ -48,7 +72,20 @@ class Model:
 
     @classmethod
     def of(cls, terms: Sequence[CostTerm], members: tuple[int, ...]) -> Self:
-        """What the terms say that they have fitted."""
+        """Collect what the cost terms have fitted.
+
+        Parameters
+        ----------
+        terms : sequence of CostTerm
+            Those that have a method ``fitted`` give the fields.
+        members : tuple of int
+            The images that they were fitted to.
+
+        Returns
+        -------
+        model : Model
+            Where two terms give one field, it has the later one's.
+        """
         parts = (term.fitted() for term in terms if hasattr(term, "fitted"))
         return cls(members, **{key: value for part in parts for key, value in part.items()})
 
@@ -59,12 +96,12 @@ class Model:
 
     @property
     def alpha(self) -> Pixels | None:
-        """The offsets (n_images, *shape) on the reference's grid, computed with F on first use."""
+        """(n_images, *shape), float32: the offsets on a range of 1. Computed on first use."""
         return self.estimate()[0] if self.estimate else None
 
     @property
     def beta(self) -> Array | None:
-        """The gains, -1, 0 or 1, likewise. Both are 0 for an image that failed."""
+        """(n_images, *shape), int8: the gains, -1, 0 or 1. Both are 0 for an image that failed."""
         return self.estimate()[1] if self.estimate else None
 
 
@@ -97,21 +134,7 @@ class Settings:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Record:
-    """A registered group.
-
-    Attributes
-    ----------
-    grids
-        Each image's shape, affine and name.
-    from_frame
-        What was estimated: for each image, a transform from the common frame into its world.
-    reference
-        The index of the image whose grid the outputs have.
-    verdicts
-        For each image, whether its alignment to the reference can be trusted.
-    images
-        The inputs, or None in a result from `load`.
-    """
+    """A registered group. `jrf.Result` describes the attributes."""
 
     grids: tuple[Grid, ...]
     from_frame: tuple[Transform, ...]
@@ -132,7 +155,7 @@ class Record:
 
     @cached_property
     def grid(self) -> Grid:
-        """That of the outputs: the reference's, or a part or an extension of it."""
+        """The outputs' grid: the reference's, or a part or an extension of it."""
         routes = [self.route(index, self.reference) for index in self.kept]
         return grid_for(self.settings.frame, routes)
 
@@ -143,7 +166,28 @@ class Record:
             return tuple(workers.map(lambda i: self._aligned(i, workers), range(len(self.grids))))
 
     def route(self, source: int, target: int | None = None) -> Route:
-        """The way from one image's grid to another's, or by default to that of the outputs."""
+        """Give the way from one image's grid to another's.
+
+        Parameters
+        ----------
+        source : int
+            The index of the image to start from.
+        target : int, optional
+            The index of the image to end on. By default, the outputs' grid.
+
+        Returns
+        -------
+        route : Route
+            It moves images and points from `source` to `target`, and exports the transform.
+
+        Examples
+        --------
+        >>> import jrf
+        >>> scene = jrf.experiments.landscape((96, 128))[0]
+        >>> result = jrf.register([scene[3:], scene[:-3]], transform="translation")
+        >>> result.route(0, 1).map_points([[10, 20]]).round().tolist()
+        [[13.0, 20.0]]
+        """
         source = inputs.index_into(source, len(self.grids), "source")
         if target is None:
             return Route(self.grids[source], self.grid, self.transforms[source])
@@ -151,12 +195,35 @@ class Record:
         return Route(self.grids[source], self.grids[target], self._between(target, source))
 
     def map_points(self, points: ArrayLike, *, source: int, target: int | None = None) -> Floats:
-        """Where one image's indices (..., ndim) lie in another, by default in the outputs."""
+        """Find where points of one image lie in another.
+
+        Parameters
+        ----------
+        points : array_like, shape (..., ndim)
+            Indices into image `source`, in array order, with pixel centres at integers.
+        source : int
+            The index of the image that the points are in.
+        target : int, optional
+            The index of the image to find them in. By default, the outputs' grid.
+
+        Returns
+        -------
+        moved : ndarray of float64, shaped like `points`
+            Indices into `target`. They may lie outside it.
+
+        Examples
+        --------
+        >>> import jrf
+        >>> scene = jrf.experiments.landscape((96, 128))[0]
+        >>> result = jrf.register([scene[3:], scene[:-3]], transform="translation")
+        >>> result.map_points([13, 20], source=1, target=0).round().tolist()
+        [10.0, 20.0]
+        """
         return self.route(source, target).map_points(points)
 
     @property
     def kept(self) -> list[int]:
-        """The images that did not fail."""
+        """The indices of the images that did not fail."""
         return [index for index, verdict in enumerate(self.verdicts) if verdict.status != "failed"]
 
     def _is_in_place(self, index: int) -> bool:

@@ -28,9 +28,25 @@ from jrf.resampling.settings import RESAMPLING
 
 @dataclass(frozen=True, eq=False)
 class Route:
-    """Moves images and points from a source grid to a target grid.
+    """A way to move images and points from a source grid to a target grid.
 
-    `transform` leads the other way, from the target's world coordinates into the source's.
+    `Result.route` makes one.
+
+    Attributes
+    ----------
+    source, target : Grid
+        The `shape`, `affine` and `space` at each end.
+    transform : MatrixMap or Chain
+        It leads the other way, from the target's world coordinates into the source's.
+
+    Examples
+    --------
+    The target's row 0 is the source's row 1.
+
+    >>> grid = Image(np.zeros((4, 4))).grid
+    >>> route = Route(grid, grid, MatrixMap(geometry.scaling([1, 1], [1, 0])))
+    >>> route.map_points([[1, 2]]).tolist(), route.to_source([[0, 2]]).tolist()
+    ([[0.0, 2.0]], [[1.0, 2.0]])
     """
 
     source: Grid
@@ -39,12 +55,30 @@ class Route:
 
     @cached_property
     def to_source(self) -> MatrixMap | Chain:
-        """From the target's indices to the source's."""
+        """The map of points (n_points, ndim) from the target's indices to the source's."""
         to_index = MatrixMap(self.source.affine).inverse
         return geometry.compose(MatrixMap(self.target.affine), self.transform, to_index)
 
     def then(self, other: "Route") -> "Route":
-        """This route and then another that starts where it ends, so an image is resampled once."""
+        """Join this route to another, so that an image is resampled only once.
+
+        Parameters
+        ----------
+        other : Route
+            It starts on a grid with the shape of this one's target, or in the same named space.
+
+        Returns
+        -------
+        route : Route
+            From this route's source to the other's target.
+
+        Examples
+        --------
+        >>> grid = Image(np.zeros((4, 4))).grid
+        >>> route = Route(grid, grid, MatrixMap(geometry.scaling([1, 1], [1, 0])))
+        >>> route.then(route).map_points([[3, 2]]).tolist()
+        [[1.0, 2.0]]
+        """
         middle = np.eye(len(self.target.affine))
         if not (self.target.space and self.target.space == other.source.space):
             if self.target.shape != other.source.shape:
@@ -57,7 +91,18 @@ class Route:
         return Route(self.source, other.target, back)
 
     def map_points(self, points: ArrayLike) -> Floats:
-        """Where the source's indices (..., ndim) lie in the target."""
+        """Find where points of the source lie in the target.
+
+        Parameters
+        ----------
+        points : array_like, shape (..., ndim)
+            Indices into the source, in array order.
+
+        Returns
+        -------
+        moved : ndarray of float64, shaped like `points`
+            Indices into the target. They may lie outside it.
+        """
         indices, ndim = np.asarray(points, float), len(self.source.shape)
         if indices.shape[-1:] != (ndim,):
             raise InputError(f"points has the shape {indices.shape}; it must be (n, {ndim}).")
@@ -72,7 +117,32 @@ class Route:
         threads: int | None = None,
         max_memory: Memory = None,
     ) -> Image:
-        """Resample an image that lies on the source's grid, or elsewhere in the same space."""
+        """Resample an image from the source's grid onto the target's.
+
+        Parameters
+        ----------
+        image : array_like or path or Image
+            It has the source's shape, or lies elsewhere in the same named space.
+        interpolation : {"cubic", "linear", "nearest", "label"}, default "cubic"
+            "nearest" and "label" never blend values, so they suit label maps.
+        threads : int, optional
+            How many threads to use. By default, one for each core.
+        max_memory : int or str, optional
+            In bytes, or as in "2GiB". By default, half of the machine's memory.
+            If the result does not fit in it, or `image` is lazy, the result is lazy.
+
+        Returns
+        -------
+        moved : Image
+            With the type and channels of `image`. What `image` does not cover is missing.
+
+        Examples
+        --------
+        >>> grid = Image(np.zeros((4, 4))).grid
+        >>> route = Route(grid, grid, MatrixMap(geometry.scaling([1, 1], [1, 0])))
+        >>> route.apply(np.arange(16.0).reshape(4, 4)).pixels[:, 0].tolist()
+        [4.0, 8.0, 12.0, nan]
+        """
         if interpolation not in get_args(Interpolation):
             choices = ", ".join(get_args(Interpolation))
             raise InputError(f"There is no interpolation {interpolation!r}. Choose from {choices}.")
@@ -104,7 +174,26 @@ class Route:
         budget: Budget,
         n_results: int = 1,
     ) -> Image:
-        """`apply` without its checks. It is lazy unless `n_results` like it fit the budget."""
+        """Resample an image as `apply` does, without its checks.
+
+        Parameters
+        ----------
+        image : Image
+            On the source's grid.
+        interpolation : {"cubic", "linear", "nearest", "label"}
+            As in `apply`.
+        workers : Workers
+            The threads to use.
+        budget : Budget
+            The memory limit.
+        n_results : int, default 1
+            How many results of this size must fit in the budget together.
+
+        Returns
+        -------
+        moved : Image
+            On the target's grid. It is lazy if `image` is, or if the results do not fit.
+        """
         to_source, labels = self.to_source, interpolation in ("nearest", "label")
         if not labels and isinstance(to_source, MatrixMap):
             whole = geometry.scaling([1] * image.ndim, to_source.matrix[:-1, -1].round())
@@ -123,10 +212,26 @@ class Route:
         return image.computed(self.target, make, chunk, labels=labels)
 
     def to_itk(self) -> str:
-        """The text of an ITK ``.tfm`` file, with the target as the fixed image.
+        """Export an affine transform for ITK, with the target as the fixed image.
 
-        It is in LPS millimetres for NIfTI and DICOM. Otherwise it is in pixels, with x first, for
-        images whose spacing is 1.
+        Returns
+        -------
+        text : str
+            The content of a ``.tfm`` file, which maps the target's points to the source's. It is in
+            LPS millimetres for NIfTI and DICOM. Otherwise it is in pixels, with x first, for images
+            whose spacing is 1.
+
+        Raises
+        ------
+        InputError
+            If the transform is not affine. `to_itk_field` takes any.
+
+        Examples
+        --------
+        >>> grid = Image(np.zeros((4, 4))).grid
+        >>> route = Route(grid, grid, MatrixMap(geometry.scaling([1, 1], [1, 0])))
+        >>> route.to_itk().splitlines()[3]
+        'Parameters: 1.0 0.0 0.0 1.0 0.0 1.0'
         """
         fixed, moving = self._itk_frames()
         mapping = geometry.compose(fixed.inverse, self.to_source, moving)
@@ -141,9 +246,20 @@ class Route:
         )
 
     def to_itk_field(self) -> bytes:
-        """The content of an ITK ``.mha`` file: the displacement at each pixel of the target.
+        """Export any transform as an ITK displacement field.
 
-        It serves any transform, in the coordinates of `to_itk`.
+        Returns
+        -------
+        content : bytes
+            That of an ``.mha`` file. At each pixel of the target it has the float32 displacement to
+            the source, in the coordinates of `to_itk`.
+
+        Examples
+        --------
+        >>> grid = Image(np.zeros((4, 4))).grid
+        >>> route = Route(grid, grid, MatrixMap(geometry.scaling([1, 1], [1, 0])))
+        >>> np.frombuffer(route.to_itk_field()[-8:], "<f4").tolist()  # the last pixel's x and y
+        [0.0, 1.0]
         """
         (fixed, moving), shape = self._itk_frames(), self.target.shape
         check_shape(shape, 1)

@@ -25,15 +25,7 @@ from jrf.ties import Scan
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MosaicRecord:
-    """Placed tiles.
-
-    Attributes
-    ----------
-    seams
-        Each overlap's tiles, status and residual.
-    ranking
-        The placements that were tried, with the one that was taken first.
-    """
+    """Placed tiles. `jrf.Mosaic` describes the attributes."""
 
     scan: Scan
     poses: Poses
@@ -49,12 +41,12 @@ class MosaicRecord:
 
     @property
     def positions(self) -> Floats:
-        """(n, ndim): where each tile's first pixel lies in the mosaic, before any rotation."""
+        """(n_tiles, ndim): each tile's first pixel in the mosaic's indices, before any rotation."""
         return self.poses.positions
 
     @cached_property
     def matrices(self) -> Floats:
-        """(n, ndim + 1, ndim + 1): from each tile's indices to the mosaic's."""
+        """(n_tiles, ndim + 1, ndim + 1): from each tile's indices to the mosaic's."""
         return self.poses.matrices(self.scan.shapes)
 
     @property
@@ -64,6 +56,7 @@ class MosaicRecord:
 
     @property
     def names(self) -> list[str]:
+        """Each tile's name, or else its index as text."""
         return [tile.name or str(index) for index, tile in enumerate(self.scan.tiles)]
 
     @cached_property
@@ -83,7 +76,33 @@ class MosaicRecord:
         gains: bool | ArrayLike = True,
         flat: bool | ImageLike = True,
     ) -> Image:
-        """Blend other tiles at the same positions: another channel, plane or imaging cycle."""
+        """Blend other tiles at the same positions: another channel, plane or imaging cycle.
+
+        Parameters
+        ----------
+        tiles : iterable of array_like or path or Image
+            One for each tile that was placed, in the same order and with the same shape. Stacks may
+            take the place of planes.
+        gains : bool or array_like of shape (n_tiles,), default True
+            True to estimate each tile's gain from the overlaps, False for none, or the gains.
+        flat : bool or array_like or path or Image, default True
+            True to estimate the flat field from the overlaps, False for none, or an image of it.
+
+        Returns
+        -------
+        image : Image
+            The blend, with the type and channels of `tiles`. What no tile covers is missing.
+
+        Examples
+        --------
+        >>> import jrf
+        >>> scene = jrf.experiments.landscape((128, 200))[0]
+        >>> result = jrf.mosaic([scene[:, :120], scene[:, 80:]], positions=[[0, 0], [0, 78]])
+        >>> other = 1 - scene
+        >>> blended = result.apply([other[:, :120], other[:, 80:]], gains=False, flat=False)
+        >>> bool(abs(blended.pixels[64, 100] - other[64, 100]) < 0.01)
+        True
+        """
         with Workers(self.threads) as workers:
             others = as_tiles(
                 inputs.one_each(tiles, self.scan.tiles, "tiles"), workers, self.budget

@@ -58,13 +58,22 @@ class Verdict:
 
     Attributes
     ----------
-    status
+    status : {"ok", "doubtful", "failed"}
         "ok" means within about a pixel, "failed" that nothing supports the alignment, and
         "doubtful" is the rest.
-    error
-        The expected error, in pixels of the coarser of the image and the reference.
-    reason
-        Why, and what to try.
+    error : float
+        The expected error, in pixels of the coarser of the image and the reference. It is 0 for the
+        reference, and infinite for an image that failed.
+    reason : str
+        Why, and what to try. It is for people to read, and its words may change.
+
+    Examples
+    --------
+    >>> import jrf
+    >>> scene = jrf.experiments.landscape((96, 128))[0]
+    >>> result = jrf.register([scene[3:], scene[:-3]], transform="translation")
+    >>> result.verdicts[1].status, result.verdicts[1].error < 1
+    ('ok', True)
     """
 
     status: Status
