@@ -234,7 +234,7 @@ def mosaic(
         if positions is None and all(x is None for x in (grid, order, pattern, overlap)):
             positions = layout.in_headers(images)
         if positions is None:
-            cells = layout.Cells.of(images, grid, order, pattern)
+            cells = layout.cells_of(images, grid, order, pattern)
             scan = layout.on_grid(scan, cells, overlap, corner, workers)
         else:
             given = as_stage(positions, images, pixel_size)
@@ -249,9 +249,8 @@ def mosaic(
             scan = layout.oriented(scan, workers)
         workers.report("Placing", 0.2)
         scan = scan.with_ties(peaks(scan, workers) if len(scan.pairs) else [])
-        if measuring and not any(
-            match.odds >= STITCHING[scan.ndim].fair for each in scan.ties for match in each
-        ):
+        odds = (match.odds for each in scan.ties for match in each)
+        if measuring and not any(each >= STITCHING[ndim].fair for each in odds):
             raise InputError(
                 f"{layout.NO_OVERLAP} Check the layout, or take the placement 'nominal'."
             )
@@ -268,26 +267,21 @@ def mosaic(
                     candidates.append(place(name, registry.get(hookspecs.jrf_placements, name)))
         workers.report("Judging", 0.9)
         ranks = rank(scan, candidates, selection, workers)
-        standing = sorted(range(len(ranks)), key=lambda i: (not ranks[i].good, -ranks[i].score))
-        best = candidates[standing[0]]
+        ranking = tuple(sorted(ranks, key=lambda each: (not each.good, -each.score)))
+        best = candidates[ranks.index(ranking[0])]
         poses, seams = Poses.unrotated(best.positions), best.seams
         if rotation:
             poses, matches = rotated(scan, best.positions, workers)
             seams = judge_seams(scan, matches, poses.positions)
             best = Candidate(f"{best.name} with rotation", matches, poses.positions, seams)
-            ranks.append(rank(scan, [best], "default", workers)[0])
-            standing.insert(0, len(ranks) - 1)
+            ranking = (*rank(scan, [best], "default", workers), *ranking)
         elif angles is not None and not measuring:
             poses = Poses(best.positions, angles)
-    ranking = tuple(ranks[index] for index in standing)
     poses = poses.from_zero(scan.shapes).in_space(images[0].ndim)
-    result = Mosaic(
-        Scan(images, poses.positions, channel), poses, seams, ranking, correction, threads, budget
-    )
-    bad = sum(seam.status == "bad" for seam in seams)
-    if bad:
+    if bad := sum(seam.status == "bad" for seam in seams):
         warn_of_alignment(f"{bad} of {len(seams)} seams are bad.")
-    return result
+    placed = Scan(images, poses.positions, channel)
+    return Mosaic(placed, poses, seams, ranking, correction, threads, budget)
 
 
 def _placements(

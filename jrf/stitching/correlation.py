@@ -8,9 +8,11 @@ from functools import cache
 import numpy as np
 
 from jrf import filters, kernels
-from jrf.core.arrays import Floats, Pixels
+from jrf.core.arrays import Box, Floats, Pixels
 from jrf.stitching.settings import STITCHING
 from jrf.ties import Match, Scan
+
+Halvings = list[list[int]]  # for each reduction, its step along each axis
 
 
 @dataclass(frozen=True)
@@ -46,29 +48,28 @@ def search(
 ) -> list[Peak]:
     """Peaks to about a pixel. A wide range is searched on smaller images first."""
     first, second = (scan.tiles[tile].shape for tile in pair)
-    thinnest, most = STITCHING[scan.ndim].thinnest, most or STITCHING[scan.ndim].most_peaks
-    lows = [max(each, thinnest - n) for each, n in zip(low.tolist(), second, strict=True)]
-    highs = [min(each, n - thinnest) for each, n in zip(high.tolist(), first, strict=True)]
+    settings = STITCHING[scan.ndim]
+    lows = [max(each, settings.thinnest - n) for each, n in zip(low.tolist(), second, strict=True)]
+    highs = [min(each, n - settings.thinnest) for each, n in zip(high.tolist(), first, strict=True)]
     spans = [b - a for a, b in zip(lows, highs, strict=True)]
     if min(spans) < 0:
         return []
     boxes, axes = scan.boxes(pair, lows, highs), range(len(spans))
     extents = [min(a.stop - a.start, b.stop - b.start) for a, b in zip(*boxes, strict=True)]
-    halvings = _halvings(extents, spans, budget)
+    halvings = _halvings(extents, spans, budget * settings.shifts)
     steps = [math.prod(each) for each in zip(*halvings, strict=True)]
     origin = [a.start - b.start for a, b in zip(*boxes, strict=True)]
     start = [math.floor((lows[a] - origin[a]) / steps[a]) for a in axes]
     counts = [math.ceil((highs[a] - origin[a]) / steps[a]) - start[a] + 1 for a in axes]
     order = sorted(axes, key=extents.__getitem__)
-    sides = _sides(scan, pair, boxes, halvings, order)
-    surface = _correlate(*sides, [start[a] for a in order], [counts[a] for a in order])
+    here, there = _sides(scan, pair, boxes, halvings, order)
+    surface = _correlate(here, there, [start[a] for a in order], [counts[a] for a in order])
     heights, samples = filters.volumes(surface.transpose(0, *(1 + order.index(a) for a in axes)))
     # Samples of a halved image are nearly independent.
-    grain = STITCHING[scan.ndim].grain / min(math.prod(steps), 2 ** len(steps))
+    grain = settings.grain / min(math.prod(steps), 2 ** len(steps))
     coarse, peaks = max(steps) > 2 and any(spans[a] > 2 * steps[a] for a in axes), []
-    for odds, place in sorted(kernels.find_peaks(heights, samples, grain), key=lambda x: -x[0])[
-        :most
-    ]:
+    found = sorted(kernels.find_peaks(heights, samples, grain), key=lambda peak: -peak[0])
+    for odds, place in found[: most or settings.most_peaks]:
         offset = np.array([origin[a] + (start[a] + place[a - len(steps)]) * steps[a] for a in axes])
         closer = search(scan, pair, offset - steps, offset + steps, most=1) if coarse else None
         peaks += [Peak(offset, odds)] if closer is None else closer
@@ -86,23 +87,16 @@ def energies(scan: Scan, pair: Sequence[int], offset: Floats) -> tuple[float, fl
 
 
 def _sides(
-    scan: Scan,
-    pair: Sequence[int],
-    boxes: Sequence[tuple[slice, ...]],
-    halvings: list[list[int]],
-    order: list[int],
-) -> tuple[Pixels, Pixels]:
-    a, b = (_detail(scan.grey(*each), halvings, order) for each in zip(pair, boxes, strict=True))
-    return a, b
+    scan: Scan, pair: Sequence[int], boxes: Sequence[Box], halvings: Halvings, order: list[int]
+) -> list[Pixels]:
+    return [_detail(scan.grey(*each), halvings, order) for each in zip(pair, boxes, strict=True)]
 
 
-def _halvings(extents: list[int], spans: list[float], budget: int) -> list[list[int]]:
+def _halvings(extents: list[int], spans: list[float], most_shifts: int) -> Halvings:
     """The steps of each reduction, until the shifts are few enough or the images too small."""
     halvings = [[2 if extent >= 24 else 1 for extent in extents]]
     steps = halvings[0]
-    while math.prod(s / t + 1 for s, t in zip(spans, steps, strict=True)) > (
-        budget * STITCHING[len(spans)].shifts
-    ):
+    while math.prod(s / t + 1 for s, t in zip(spans, steps, strict=True)) > most_shifts:
         halvings.append([2 if e >= 24 * t else 1 for e, t in zip(extents, steps, strict=True)])
         if max(halvings[-1]) == 1:
             return halvings[:-1]
@@ -115,7 +109,7 @@ def _gaussian(sigma: float) -> Pixels:
     return filters.gaussian(sigma, int(2 * sigma)).astype(np.float32)
 
 
-def _detail(pixels: Pixels, halvings: list[list[int]], order: list[int]) -> Pixels:
+def _detail(pixels: Pixels, halvings: Halvings, order: list[int]) -> Pixels:
     """A band-pass, with the axes in a new order so that the kernels get long rows."""
     # Less one of its values, a constant leaves exactly nothing.
     pixels = np.subtract(pixels.transpose(order), pixels.flat[0], order="C")
@@ -145,11 +139,9 @@ def _refined(scan: Scan, pair: Sequence[int], near: Floats) -> Match | None:
         a, b = _sides(scan, pair, boxes, [[1] * ndim], order)
         # Each tile's middle against the other tile: noise biases the two in opposite ways.
         inner, shifts = (slice(radius, -radius),) * ndim, ([0] * ndim, [2 * radius + 1] * ndim)
-        forth, back = (
-            _correlate(a, b[inner].copy(), *shifts),
-            _correlate(b, a[inner].copy(), *shifts),
-        )
-        surface = (forth[0] + back[0][(slice(None, None, -1),) * ndim]) / 2
+        forth = _correlate(a, b[inner].copy(), *shifts)
+        back = _correlate(b, a[inner].copy(), *shifts)
+        surface = (forth[0] + np.flip(back[0])) / 2
         surface = surface.transpose([order.index(axis) for axis in range(ndim)])
         best = int(surface.argmax())
         if surface.flat[best] <= max(1.01 * (middle := surface[(radius,) * ndim]), middle):

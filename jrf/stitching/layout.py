@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from numbers import Integral
 from pathlib import Path
@@ -31,83 +31,73 @@ ROW, COLUMN = NAMED.format("row|r|y"), NAMED.format("column|col|c|x")
 NO_OVERLAP = "The tiles do not overlap, or share no detail."
 
 
-@dataclass(frozen=True)
-class Cells:
-    """Each tile's row and column."""
+def cells_of(
+    tiles: Sequence[Image], grid: Sequence[int] | None, order: str | None, pattern: str | None
+) -> Indices:
+    """Each tile's row and column: by the names, unless an order is given or they have none."""
+    named = None if order else _by_names([tile.name or "" for tile in tiles], pattern)
+    if named is not None and (grid is None or np.array_equal(named.max(0) + 1, grid)):
+        return named
+    if grid is None:
+        raise InputError(
+            "The tiles have no layout. Give positions, a grid, or a pattern for their names."
+        )
+    cells = _in_order(len(tiles), grid, order or "rows")
+    if named is not None:
+        rows, columns = named.max(0) + 1
+        raise InputError(
+            f"The names make a grid of {rows} × {columns}, not of {grid[0]} × {grid[1]}. "
+            "Leave out the grid, or give its order too."
+        )
+    return cells
 
-    places: Indices
 
-    @classmethod
-    def of(
-        cls,
-        tiles: Sequence[Image],
-        grid: Sequence[int] | None,
-        order: str | None,
-        pattern: str | None,
-    ) -> "Cells":
-        """By the names, unless an order is given or they have no rows and columns."""
-        named = None if order else cls.from_names([tile.name or "" for tile in tiles], pattern)
-        if named and (grid is None or np.array_equal(named.places.max(0) + 1, grid)):
-            return named
-        if grid is None:
-            raise InputError(
-                "The tiles have no layout. Give positions, a grid, or a pattern for their names."
-            )
-        cells = cls.in_order(len(tiles), grid, order or "rows")
-        if named:
-            rows, columns = named.places.max(0) + 1
-            raise InputError(
-                f"The names make a grid of {rows} × {columns}, not of {grid[0]} × {grid[1]}. "
-                "Leave out the grid, or give its order too."
-            )
-        return cells
+def _in_order(count: int, grid: Sequence[int], order: str) -> Indices:
+    if np.shape(grid) != (2,) or not all(isinstance(n, Integral) and n > 0 for n in grid):
+        raise InputError(f"grid is {grid!r}. Give the numbers of rows and of columns.")
+    if grid[0] * grid[1] != count:
+        raise InputError(
+            f"A grid of {grid[0]} × {grid[1]} has {grid[0] * grid[1]} tiles, but there are "
+            f"{count}. If some are missing, give positions, or rows and columns in the names."
+        )
+    if order not in ORDERS:
+        raise InputError(f"order is {order!r}. Choose from {', '.join(ORDERS)}.")
+    by_rows = order.endswith("rows")
+    line, place = np.divmod(np.arange(count), grid[by_rows])
+    if order.startswith("snake"):
+        place = np.where(line % 2, grid[by_rows] - 1 - place, place)
+    return np.column_stack((line, place) if by_rows else (place, line))
 
-    @classmethod
-    def in_order(cls, count: int, grid: Sequence[int], order: str) -> "Cells":
-        if np.shape(grid) != (2,) or not all(isinstance(n, Integral) and n > 0 for n in grid):
-            raise InputError(f"grid is {grid!r}. Give the numbers of rows and of columns.")
-        if grid[0] * grid[1] != count:
-            raise InputError(
-                f"A grid of {grid[0]} × {grid[1]} has {grid[0] * grid[1]} tiles, but there are "
-                f"{count}. If some are missing, give positions, or rows and columns in the names."
-            )
-        if order not in ORDERS:
-            raise InputError(f"order is {order!r}. Choose from {', '.join(ORDERS)}.")
-        by_rows = order.endswith("rows")
-        line, place = np.divmod(np.arange(count), grid[by_rows])
-        if order.startswith("snake"):
-            place = np.where(line % 2, grid[by_rows] - 1 - place, place)
-        return cls(np.column_stack((line, place) if by_rows else (place, line)))
 
-    @classmethod
-    def from_names(cls, names: Sequence[str], pattern: str | None) -> "Cells | None":
-        """By a pattern such as ``{row}_{col}``, or else from names like ``r1_c2`` or ``x2_y1``."""
-        searches = [ROW, COLUMN]
-        if pattern is not None:
-            if pattern.count("{row}") != 1 or pattern.count("{col}") != 1:
-                raise InputError(f"The pattern {pattern!r} needs {{row}} and {{col}}, once each.")
-            text = re.escape(pattern)
-            searches = [
-                text.replace(rf"\{{{one}\}}", r"(\d+)").replace(rf"\{{{other}\}}", r"\d+")
-                for one, other in (("row", "col"), ("col", "row"))
-            ]
-        found = [[re.findall(each, name, re.IGNORECASE) for each in searches] for name in names]
-        for name, numbers in zip(names, found, strict=True):
-            if not all(numbers):
-                if pattern is None:
-                    return None
-                raise InputError(f"The name {name!r} does not fit the pattern {pattern!r}.")
-        places = np.array([[int(each[-1][-9:]) for each in numbers] for numbers in found])
-        if len(np.unique(places, axis=0)) < len(places):
+def _by_names(names: Sequence[str], pattern: str | None) -> Indices | None:
+    """By a pattern such as ``{row}_{col}``, or else from names like ``r1_c2`` or ``x2_y1``."""
+    searches = [ROW, COLUMN]
+    if pattern is not None:
+        if pattern.count("{row}") != 1 or pattern.count("{col}") != 1:
+            raise InputError(f"The pattern {pattern!r} needs {{row}} and {{col}}, once each.")
+        searches = [
+            re.escape(pattern).replace(rf"\{{{one}\}}", r"(\d+)").replace(rf"\{{{other}\}}", r"\d+")
+            for one, other in (("row", "col"), ("col", "row"))
+        ]
+    found = [[re.findall(each, name, re.IGNORECASE) for each in searches] for name in names]
+    for name, numbers in zip(names, found, strict=True):
+        if not all(numbers):
             if pattern is None:
                 return None
-            raise InputError(f"By the pattern {pattern!r}, two tiles have one row and column.")
-        return cls(places - places.min(0))
+            raise InputError(f"The name {name!r} does not fit the pattern {pattern!r}.")
+    cells: Indices = np.array([[int(each[-1][-9:]) for each in numbers] for numbers in found])
+    if len(np.unique(cells, axis=0)) < len(cells):
+        if pattern is None:
+            return None
+        raise InputError(f"By the pattern {pattern!r}, two tiles have one row and column.")
+    cells -= cells.min(0)
+    return cells
 
-    def neighbours(self, axis: int) -> list[list[int]]:
-        tiles = {tuple(place): tile for tile, place in enumerate(self.places.tolist())}
-        following = (self.places + np.eye(2, dtype=int)[axis]).tolist()
-        return [[tile, tiles[tuple(p)]] for tile, p in enumerate(following) if tuple(p) in tiles]
+
+def _neighbours(cells: Indices, axis: int) -> list[list[int]]:
+    tiles = {tuple(cell): tile for tile, cell in enumerate(cells.tolist())}
+    following = (cells + np.eye(2, dtype=int)[axis]).tolist()
+    return [[tile, tiles[tuple(p)]] for tile, p in enumerate(following) if tuple(p) in tiles]
 
 
 def in_headers(tiles: Sequence[Image]) -> Floats | None:
@@ -139,7 +129,7 @@ def mirrored(scan: Scan, signs: Floats) -> Scan:
 
 def on_grid(
     scan: Scan,
-    cells: Cells,
+    cells: Indices,
     overlap: float | Sequence[float] | None,
     corner: str | None,
     workers: Workers,
@@ -151,15 +141,14 @@ def on_grid(
         shares = np.asarray(overlap, float)
         if shares.shape not in ((), (1,), (2,)) or not ((shares >= 0) & (shares < 1)).all():
             raise InputError(f"overlap is {overlap!r}. Give a share of a tile, such as 0.1.")
-        stage: Floats = np.dot(cells.places, units * (1 - shares.reshape(-1, 1)))
-        return replace(scan, stage=stage)
+        return replace(scan, stage=np.dot(cells, units * (1 - shares.reshape(-1, 1))))
     ways = (1,) if corner else (1, -1)
-    steps = [_step(scan, cells.neighbours(axis), units[axis], ways, workers) for axis in range(2)]
+    steps = [_step(scan, _neighbours(cells, axis), units[axis], ways, workers) for axis in range(2)]
     found = [np.abs(step / shape).max() for step in steps if step is not None]
     if not found:
         raise InputError(f"{NO_OVERLAP} Check the grid and its order, or give the overlap.")
     filled = [u * found[0] if step is None else step for u, step in zip(units, steps, strict=True)]
-    return replace(scan, stage=np.dot(cells.places, filled))
+    return replace(scan, stage=np.dot(cells, filled))
 
 
 def oriented(scan: Scan, workers: Workers) -> Scan:
@@ -238,10 +227,10 @@ def as_tiles(given: Iterable[ImageLike], workers: Workers, budget: Budget) -> li
         lazy = tile.computed(tile.grid, lambda box: recent(index).cropped(box))
         return lazy.changed(path=tile.path)
 
-    def held(index: int) -> Image:
-        return read(index) if index else first
-
-    tiles = workers.map(held if len(items) <= room else deferred, range(len(items)))
+    if len(items) <= room:
+        tiles = [first, *workers.map(read, range(1, len(items)))]
+    else:
+        tiles = workers.map(deferred, range(len(items)))
     inputs.require_one_dimension(tiles, "tiles")
     kinds = [f"{tile.n_channels} channel(s) of {tile.dtype.name}" for tile in tiles]
     for index, tile in enumerate(tiles):

@@ -26,10 +26,8 @@ def peaks(scan: Scan, workers: Workers) -> Matches:
     every, reach = list(range(len(pairs))), scan.reach.astype(float)
     look(every, scan.stage, reach)
     best = np.array([max((match.odds for match in each), default=0) for each in found])
-    weak = np.flatnonzero(
-        best < max(STITCHING[scan.ndim].fair, 0.6 * np.quantile(best, 0.75))
-    ).tolist()
-    look(weak, Stage.fit(scan, found).positions, np.minimum(3 * reach, widest))
+    weak = np.flatnonzero(best < max(STITCHING[scan.ndim].fair, 0.6 * np.quantile(best, 0.75)))
+    look(weak.tolist(), Stage.fit(scan, found).positions, np.minimum(3 * reach, widest))
     stage = Stage.fit(scan, found)
     drift = np.abs(scan.offsets(stage.positions - scan.stage)).max()
     if drift + 3 * stage.jitter > reach.max():

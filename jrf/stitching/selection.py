@@ -67,10 +67,8 @@ def rank(
 
 def _evidence(scan: Scan, candidate: Candidate, everyone: Sequence[Candidate]) -> Mass:
     settings = STITCHING[scan.ndim]
-    offsets, even = (
-        scan.offsets(candidate.positions),
-        settings.even * max(1, scan.shapes.max() / 512),
-    )
+    offsets = scan.offsets(candidate.positions)
+    even = settings.even * max(1, scan.shapes.max() / 512)
     residuals = np.array([seam.residual for seam in candidate.seams])
     unlike = np.isnan(residuals) & np.array([s.status == "bad" for s in candidate.seams], bool)
     residuals[unlike] = scan.reach.max()
@@ -92,9 +90,7 @@ def _evidence(scan: Scan, candidate: Candidate, everyone: Sequence[Candidate]) -
         _mass(np.array(loops), 4 * even, 2),
         _mass(nearest, 4 * even, 2),
     )
-    return combine(
-        *(mass.discount(r) for mass, r in zip(sources, settings.reliability, strict=True))
-    )
+    return combine(*map(Mass.discount, sources, settings.reliability))
 
 
 def _mass(misses: Floats, even: float, power: int) -> Mass:

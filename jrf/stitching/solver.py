@@ -73,10 +73,8 @@ def agreed(scan: Scan, matches: Matches, stage: Stage) -> list[Match | None]:
     chosen: list[Match | None] = []
     for (a, b), found, offset in zip(pairs, matches, scan.offsets(components.places), strict=True):
         near = [m for m in found if math.dist(m.offset, offset) < 2 * components.settings.agreement]
-        joined = components.connected(a, b)
-        chosen.append(
-            min(near, key=lambda m: math.dist(m.offset, offset)) if near and joined else None
-        )
+        nearest = min(near, key=lambda m: math.dist(m.offset, offset), default=None)
+        chosen.append(nearest if components.connected(a, b) else None)
     return chosen
 
 
@@ -108,26 +106,18 @@ class _Components(DisjointSet):
 
     def _vote(self, a: int, b: int) -> tuple[list[float], float]:
         """The shift that brings component b to a, and its lead over the next; negative if weak."""
-        votes = []
+        agreement, votes = self.settings.agreement, []
         for seam in self.borders[a][b][: self.settings.most_voters]:
             first, second = self.pairs[seam]
-            sign, now = (
-                1 if self.roots[first] == a else -1,
-                self.places[second] - self.places[first],
-            )
+            sign = 1 if self.roots[first] == a else -1
+            now = self.places[second] - self.places[first]
             votes += [((sign * (o.offset - now)).tolist(), o) for o in self.options[seam]]
         tally = []
         for shift, _ in votes:
-            same = [
-                option
-                for other, option in votes
-                if math.dist(shift, other) < self.settings.agreement
-            ]
+            same = [option for other, option in votes if math.dist(shift, other) < agreement]
             tally.append((sum(o.odds + o.prior / len(same) for o in same), shift))
         odds, best = max(tally)
-        others = [
-            each for each, shift in tally if math.dist(shift, best) >= self.settings.agreement
-        ]
+        others = [each for each, shift in tally if math.dist(shift, best) >= agreement]
         return best, odds - max([0, *others]) if odds >= self.settings.least_odds else -1
 
     def _join(self, large: int, small: int) -> None:

@@ -28,23 +28,18 @@ class Seam:
 
 
 def judge_seams(scan: Scan, peaks: Matches, positions: Floats) -> tuple[Seam, ...]:
-    stage = Stage.fit(scan, peaks)
+    stage, fair = Stage.fit(scan, peaks), STITCHING[scan.ndim].fair
     tolerance = max(1.0, scan.shapes.max() / 256)
     residuals, ambiguous = [], []
     for found, offset, expected in zip(
         peaks, scan.offsets(positions), scan.offsets(stage.positions), strict=True
     ):
         odds = [match.odds + float(stage.log_prior(match.offset - expected)) for match in found]
-        least = max(STITCHING[scan.ndim].fair, RUNNER_UP * max(odds, default=0))
+        least = max(fair, RUNNER_UP * max(odds, default=0))
         strong = [miss(m, offset) for m, each in zip(found, odds, strict=True) if each >= least]
         # A peak that is far from the stage's guess can still confirm an offset.
-        highest = max((match.odds for match in found), default=0)
-        close = [
-            miss(m, offset)
-            for m in found
-            if m.odds >= max(STITCHING[scan.ndim].fair, RUNNER_UP * highest)
-        ]
-        close = [each for each in close if each <= tolerance]
+        high = max(fair, RUNNER_UP * max((match.odds for match in found), default=0))
+        close = [gap for m in found if m.odds >= high and (gap := miss(m, offset)) <= tolerance]
         residuals.append(min(strong + close, default=math.nan))
         ambiguous.append(not strong or max(odds) - sorted([0, *odds])[-2] < 2)
     met = np.array(residuals) <= tolerance
@@ -61,11 +56,8 @@ def judge_seams(scan: Scan, peaks: Matches, positions: Floats) -> tuple[Seam, ..
 
 def _unlike(scan: Scan, peaks: Matches, positions: Floats, met: list[int]) -> list[int]:
     """Seams without a peak whose sides both have clear detail, as when the layout is wrong."""
-    silent = [
-        seam
-        for seam, found in enumerate(peaks)
-        if all(m.odds < STITCHING[scan.ndim].fair for m in found)
-    ]
+    fair = STITCHING[scan.ndim].fair
+    silent = [seam for seam, found in enumerate(peaks) if all(m.odds < fair for m in found)]
     if not silent or not met:
         return []
     offsets = scan.offsets(positions)
