@@ -75,17 +75,16 @@ def mosaic(
         counts = re.fullmatch(r"(\d{1,9})[x×,](\d{1,9})", (grid or "").lower())
         if grid is not None and not counts:
             raise InputError(f"--grid is {grid}. Give rows and columns, as in 3x4.")
+        listing = None
         if len(files) == 1 and files[0].suffix.lower() in (".txt", ".csv"):
-            positions, files = (
-                files[0],
-                [files[0].parent / name for name in read_listing(files[0]).names],
-            )
+            positions, listing = files[0], read_listing(files[0])
+            files = [positions.parent / name for name in listing.names]
         else:
             files = _in_order(files)
         options = o.forwarded(
             context,
             jrf.mosaic,
-            positions=positions,
+            positions=listing or positions,
             grid=(int(counts[1]), int(counts[2])) if counts else None,
             placement=placement if placement and placement != ["auto"] else "auto",
             flat=flat or not no_flat,
@@ -130,10 +129,8 @@ def _outcome(result: "jrf.Mosaic") -> dict[str, object]:
 
 
 def _show(result: "jrf.Mosaic", output: Path) -> None:
-    for title, statuses in (
-        ("Tiles", result.verdicts),
-        ("Seams", [s.status for s in result.seams]),
-    ):
+    seams = [seam.status for seam in result.seams]
+    for title, statuses in (("Tiles", result.verdicts), ("Seams", seams)):
         counts = Counter(statuses).most_common()
         terminal.say(f"{title}: {', '.join(f'{n} {status}' for status, n in counts) or 'none'}")
     doubt = "" if result.good else ", but none is good"

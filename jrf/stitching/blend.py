@@ -85,9 +85,8 @@ def _add(
     """Add a tile's weighted channels and then its weights to sums (n_channels + 1, *shape)."""
     shape = sums.shape[1:]
     corners = geometry.apply(to_tile, geometry.corners(shape))
-    start = np.clip(
-        np.floor(corners.min(0)).astype(int) - SPLINE_RADIUS, 0, np.subtract(tile.shape, 2)
-    )
+    lowest = np.floor(corners.min(0)).astype(int) - SPLINE_RADIUS
+    start = np.clip(lowest, 0, np.subtract(tile.shape, 2))
     stop = np.clip(np.ceil(corners.max(0)).astype(int) + SPLINE_RADIUS, start + 2, tile.shape)
     box = tuple(map(slice, start, stop))
     to_part = MatrixMap(geometry.scaling([1] * len(shape), -start) @ to_tile)

@@ -20,7 +20,7 @@ from jrf.errors import InputError
 from jrf.io import inputs
 from jrf.io.inputs import ImageLike
 from jrf.stitching.correlation import Peak, search
-from jrf.stitching.poses import Poses, read_listing
+from jrf.stitching.poses import Listing, Poses, read_listing
 from jrf.stitching.settings import STITCHING
 from jrf.ties import Scan
 
@@ -242,12 +242,14 @@ def as_tiles(given: Iterable[ImageLike], workers: Workers, budget: Budget) -> li
     return tiles
 
 
-def as_stage(given: Positions, tiles: Sequence[Image], pixel_size: ArrayLike) -> Poses:
+def as_stage(given: Positions | Listing, tiles: Sequence[Image], pixel_size: ArrayLike) -> Poses:
     """Positions in pixels, with the angles that a file has."""
     angles, ndim = None, tiles[0].ndim
     try:
         if isinstance(given, str | os.PathLike):
-            stage, angles = read_listing(Path(given)).of([tile.name or "" for tile in tiles])
+            given = read_listing(Path(given))
+        if isinstance(given, Listing):
+            stage, angles = given.of([tile.name or "" for tile in tiles])
             stage = stage[:, -ndim:]  # a flat tile's z is only its focus
         else:
             stage = np.array(given, float)

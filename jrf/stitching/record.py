@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from numpy.typing import ArrayLike
@@ -103,10 +103,9 @@ class MosaicRecord:
         >>> bool(abs(blended.pixels[64, 100] - other[64, 100]) < 0.01)
         True
         """
+        given = inputs.one_each(tiles, self.scan.tiles, "tiles")
         with Workers(self.threads) as workers:
-            others = as_tiles(
-                inputs.one_each(tiles, self.scan.tiles, "tiles"), workers, self.budget
-            )
+            others = as_tiles(given, workers, self.budget)
         for index, (other, tile) in enumerate(zip(others, self.scan.tiles, strict=True)):
             if other.shape[-tile.ndim :] != tile.shape:
                 raise InputError(
@@ -117,8 +116,7 @@ class MosaicRecord:
 
     def _blend(self, tiles: Sequence[Image], correction: Correction) -> Image:
         poses = self.poses.in_space(tiles[0].ndim)
-        placed, shadings = Scan(tiles, poses.positions), []
+        placed, channels = Scan(tiles, poses.positions), range(tiles[0].n_channels)
         with Workers(self.threads) as workers:
-            for channel in range(tiles[0].n_channels):
-                shadings.append(correction.shading(replace(placed, channel=channel), workers))
+            shadings = [correction.shading(placed, channel, workers) for channel in channels]
             return blend(tiles, poses, shadings, workers, budget=self.budget)

@@ -36,6 +36,7 @@ class Shading:
     coefficients: Floats
     dark: float = 0.0
     flat: Pixels | None = None
+    channel: int = 0
 
     @classmethod
     def none(cls, count: int) -> Self:
@@ -56,7 +57,7 @@ class Shading:
 
 
 def estimate(scan: Scan, given: Shading, *, gains: bool, flat: bool, workers: Workers) -> Shading:
-    """For the channel of a scan whose positions are right, what `given` leaves to be corrected."""
+    """In a scan whose positions are right, what `given` leaves to be corrected."""
     jobs = zip(scan.pairs.tolist(), scan.offsets(scan.stage), strict=True)
     blocks = [each for each in workers.map(lambda job: _blocks(scan, given, *job), jobs) if each]
     if not blocks:
@@ -67,15 +68,12 @@ def estimate(scan: Scan, given: Shading, *, gains: bool, flat: bool, workers: Wo
     if not known.any() or np.nanquantile(means, 0.02) < -0.05 * means[known].mean():
         return given
     tiles, means, basis = tiles[known], means[known], basis[known]
-    spreads = np.concatenate(
-        [
-            np.full(len(scan.tiles), FLAT_FIELD.gain_spreads[1] if gains else HELD),
-            np.take(FLAT_FIELD.power_spreads, POWERS.sum(1) - 1)
-            if flat
-            else np.full(len(POWERS), HELD),
-            [0.3 if gains and flat else HELD],
-        ]
-    )
+    spreads = np.full(len(scan.tiles) + len(POWERS) + 1, HELD)  # gains, coefficients, dark level
+    if gains:
+        spreads[: len(scan.tiles)] = FLAT_FIELD.gain_spreads[1]
+    if flat:
+        spreads[len(scan.tiles) : -1] = np.take(FLAT_FIELD.power_spreads, POWERS.sum(1) - 1)
+        spreads[-1] = 0.3 if gains else HELD
     level = means.mean()
     values = _fit(tiles, means / level, basis, spreads)
     logs, coefficients = values[: len(scan.tiles)], values[len(scan.tiles) : -1]
@@ -83,7 +81,8 @@ def estimate(scan: Scan, given: Shading, *, gains: bool, flat: bool, workers: Wo
         _settle_ramps(scan, logs, coefficients)
     # The flat field keeps a tile's mean, where even powers of x average to 1 / (power + 1).
     mean = coefficients @ np.where(POWERS % 2, 0, 1 / (POWERS + 1)).prod(1)
-    return Shading(given.gains * np.exp(logs - mean), coefficients, level * values[-1], given.flat)
+    factors = given.gains * np.exp(logs - mean)
+    return replace(given, gains=factors, coefficients=coefficients, dark=level * values[-1])
 
 
 def block_means(pixels: Pixels, edges: list[Indices]) -> Floats:
@@ -131,14 +130,13 @@ def _blocks(
     boxes, extents = scan.overlap(pair, offset)
     if min(extents) < 1:
         return None
-    counts = np.minimum(
-        FLAT_FIELD.blocks if extents[-2] < extents[-1] else FLAT_FIELD.blocks[::-1], extents[-2:]
-    )
+    blocks = FLAT_FIELD.blocks if extents[-2] < extents[-1] else FLAT_FIELD.blocks[::-1]
+    counts = np.minimum(blocks, extents[-2:])
     edges = [np.arange(n + 1) * extent // n for n, extent in zip(counts, extents[-2:], strict=True)]
     means, terms = [], []
     for tile, box in zip(pair, boxes, strict=True):
         image = scan.tiles[tile]
-        pixels = given.corrected(image.cropped(box).grey(scan.channel), tile, image.shape, box)
+        pixels = given.corrected(image.cropped(box).grey(given.channel), tile, image.shape, box)
         means.append(block_means(pixels, edges).ravel())
         y, x = (
             _powers(part.start + (edge[1:] + edge[:-1] - 1) / 2, n)
@@ -171,9 +169,8 @@ def _fit(tiles: Indices, means: Floats, basis: Floats, spreads: Floats) -> Float
         mixed = own @ shared
         normal = sparse.block_array([[own @ own.T, mixed], [mixed.T, shared.T @ shared]])
         normal += sparse.diags_array(spreads**-2)
-        gradient = (
-            np.append(own @ (weights * misses), weights * misses @ shared) + values / spreads**2
-        )
+        gradient = np.append(own @ (weights * misses), weights * misses @ shared)
+        gradient += values / spreads**2
         values -= spsolve(normal.tocsc(), gradient, permc_spec="MMD_AT_PLUS_A")
         if spreads[0] > HELD:
             spreads[:count] = max(FLAT_FIELD.gain_spreads[0], 1.5 * values[:count].std())
@@ -199,7 +196,7 @@ def common_pattern(scan: Scan, shading: Shading, workers: Workers) -> Pixels | N
     def thumbnail(index: int) -> Floats:
         tile = scan.tiles[index]
         whole = (slice(None),) * tile.ndim
-        pixels = shading.corrected(tile.grey(scan.channel), index, tile.shape, whole)
+        pixels = shading.corrected(tile.grey(shading.channel), index, tile.shape, whole)
         filters.inpaint(pixels)
         return block_means(pixels, edges)
 
@@ -268,13 +265,13 @@ class Correction:
             flats /= flats.mean(tuple(range(1, flats.ndim)), keepdims=True)
         return cls(factors, flats, gains is True, flat is True)
 
-    def shading(self, scan: Scan, workers: Workers) -> Shading:
-        """For the channel of a scan whose positions are right."""
-        channel, nothing = scan.channel or 0, Shading.none(len(self.gains))
+    def shading(self, scan: Scan, channel: int, workers: Workers) -> Shading:
+        """For a channel of a scan whose positions are right."""
+        nothing = Shading.none(len(self.gains))
         if scan.tiles[0].rgb and channel == 3:
             return nothing
         flat = None if self.flats is None else self.flats[channel % len(self.flats)]
-        given = replace(nothing, gains=self.gains, flat=flat)
+        given = replace(nothing, gains=self.gains, flat=flat, channel=channel)
         if not (self.find_gains or self.find_flat):
             return given
         fit = partial(estimate, scan, gains=self.find_gains, flat=self.find_flat, workers=workers)
