@@ -163,8 +163,9 @@ class Features:
         return workers.map(lambda job: self._seam(cv2, scan, *job), jobs)
 
     def _seam(self, cv2: Any, scan: Scan, pair: list[int], centre: Floats) -> list[Match]:
-        reach, found = 2 * scan.reach, []
-        for tile, box in zip(pair, scan.boxes(pair, centre - reach, centre + reach), strict=True):
+        search_range, found = 2 * scan.reach, []
+        boxes = scan.boxes(pair, centre - search_range, centre + search_range)
+        for tile, box in zip(pair, boxes, strict=True):
             grey = scan.grey(tile, box)
             levels = filters.to_levels(grey, filters.robust_range(grey, filters.STRETCH.tail))
             points, descriptors = self._describe(cv2, levels.astype(np.uint8))
@@ -175,7 +176,7 @@ class Features:
         gaps = (own * own).sum(1)[:, None] + (other * other).sum(1) - 2 * own @ other.T
         most_similar = gaps.argmin(1)
         offsets = (here - there[most_similar])[gaps.argmin(0)[most_similar] == np.arange(len(here))]
-        offsets = offsets[(np.abs(offsets - centre) <= reach).all(1)]
+        offsets = offsets[(np.abs(offsets - centre) <= search_range).all(1)]
         agree = np.linalg.norm(offsets[:, None] - offsets, axis=2) < self.agreement
         if not len(offsets) or agree.sum(1).max() < 3:
             return []
@@ -189,11 +190,8 @@ class Features:
             return np.array([key.pt[::-1] for key in keys]), descriptors
         corners = cv2.goodFeaturesToTrack(image, 500, 0.001, 4, useHarrisDetector=True)
         points = np.zeros((0, 2), int) if corners is None else corners[:, 0, ::-1].astype(int)
-        windows = np.lib.stride_tricks.sliding_window_view(
-            np.pad(image, self.radius, "reflect"), (2 * self.radius + 1,) * 2
-        )
-        patches = (
-            windows[tuple(points.T)].reshape(-1, (2 * self.radius + 1) ** 2).astype(np.float32)
-        )
+        side, padded = 2 * self.radius + 1, np.pad(image, self.radius, "reflect")
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (side, side))
+        patches = windows[tuple(points.T)].reshape(-1, side**2).astype(np.float32)
         patches -= patches.mean(1, keepdims=True)
         return points.astype(float), patches / (np.linalg.norm(patches, axis=1)[:, None] + 1e-6)

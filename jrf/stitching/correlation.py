@@ -22,11 +22,11 @@ class Peak:
 
 
 def matches(
-    scan: Scan, pair: Sequence[int], centre: Floats, reach: Floats, known: Sequence[Match]
+    scan: Scan, pair: Sequence[int], centre: Floats, search_range: Floats, known: Sequence[Match]
 ) -> list[Match]:
-    """The likely offsets within `reach` of `centre` that are not yet known, the best first."""
+    """The likely offsets within `search_range` of `centre` that are not known, the best first."""
     found: list[Match] = []
-    for peak in search(scan, pair, centre - reach, centre + reach):
+    for peak in search(scan, pair, centre - search_range, centre + search_range):
         match = _is_new(peak.offset, [*known, *found]) and _refined(scan, pair, peak.offset)
         if match and _is_new(match.offset, [*known, *found]):
             found.append(match)

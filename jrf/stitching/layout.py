@@ -156,10 +156,10 @@ def oriented(scan: Scan, workers: Workers) -> Scan:
     offsets, signs = scan.offsets(scan.stage), np.ones(scan.ndim)
     along = np.abs(offsets / scan.shapes.max(0)).argmax(1)
 
-    def odds(seams: Indices, signs: Floats, reach: Indices) -> float:
+    def odds(seams: Indices, signs: Floats, search_range: Indices) -> float:
         def best(seam: int) -> float:
             centre, pair = offsets[seam] * signs, scan.pairs[seam]
-            peaks = search(scan, pair, centre - reach, centre + reach, most=1)
+            peaks = search(scan, pair, centre - search_range, centre + search_range, most=1)
             return peaks[0].odds if peaks else 0.0
 
         return sum(workers.map(best, seams.tolist()))

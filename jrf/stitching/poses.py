@@ -54,8 +54,8 @@ class Poses:
     def bounds(self, shapes: Indices) -> tuple[Floats, Floats]:
         """The lowest and the highest of the mosaic's indices that each tile reaches."""
         half = (shapes - 1) / 2
-        reach = np.einsum("nij,nj->ni", np.abs(self.rotations()), half)
-        return self.positions + (half - reach), self.positions + (half + reach)
+        extent = np.einsum("nij,nj->ni", np.abs(self.rotations()), half)
+        return self.positions + (half - extent), self.positions + (half + extent)
 
     def from_zero(self, shapes: Indices) -> Self:
         return replace(self, positions=self.positions - self.bounds(shapes)[0].min(0))
