@@ -18,15 +18,7 @@ from jrf.core.memory import Budget, Memory
 from jrf.errors import InputError, missing_extra
 from jrf.io.atomic import is_zarr, staged
 from jrf.io.bands import split
-from jrf.io.names import (
-    NIFTI_SUFFIXES,
-    PICTURE_DEPTHS,
-    SUFFIXES,
-    ZARR_SUFFIXES,
-    is_map,
-    suffix_for,
-    suffix_of,
-)
+from jrf.io.names import FORMATS, SUFFIXES, is_map, suffix_for, suffix_of
 
 EXTRAS = {"nifti": "medical", "dicom": "medical", "geo": "geo", "omezarr": "scale"}
 
@@ -69,7 +61,7 @@ def read_within(path: str | os.PathLike[str], most: float) -> Image:
     """`read`, lazily if there are more than `most` values and the format allows it."""
     file = Path(path)
     with _reading(file) as module:
-        image: Image = module.read(file, most) if hasattr(module, "LAZY") else module.read(file)
+        image: Image = module.read(file, most)
     return image.changed(_guarded(image.pixels, file), path=image.path) if image.is_lazy else image
 
 
@@ -157,17 +149,8 @@ def encode(image: Image, file: Path) -> None:
     if suffix_for(image, suffix) != suffix:
         choices = ", ".join(each for each in SUFFIXES if suffix_for(image, each) == each)
         raise InputError(f"{file.name} cannot hold {image!r}. Its name must end in {choices}.")
-    if suffix.lower() in NIFTI_SUFFIXES:
-        name = "nifti"
-    elif suffix.lower() in PICTURE_DEPTHS:
-        name = "pictures"
-    elif suffix.lower() in ZARR_SUFFIXES:
-        name = "omezarr"
-    else:
-        name = "geo" if suffix.lower() == ".jp2" or is_map(image) else "tiff"
-    module = _module(name)
-    by_chunk = hasattr(module, "LAZY") and suffix.lower() != ".jp2"
-    module.write(image if by_chunk else image.loaded(), file)
+    name = FORMATS[suffix.lower()]
+    _module("geo" if name == "tiff" and is_map(image) else name).write(image, file)
 
 
 def encode_times(frames: Sequence[Image], file: Path) -> None:
@@ -184,11 +167,8 @@ def copy_with_affine(image: Image, affine: Floats, file: Path) -> None:
 
 def holds(image: Image) -> bool:
     """Whether the file that an image came from has exactly its pixels, the right way up."""
-    if (
-        not image.path
-        or not image.path.is_file()
-        or (image.header and image.header.fields.get("turned"))
-    ):
+    turned = image.header and image.header.fields.get("turned")
+    if turned or not image.path or not image.path.is_file():
         return False
     with suppress(InputError):
         saved = read_within(image.path, 0 if image.is_lazy else math.inf)
@@ -235,7 +215,7 @@ def _format_of(file: Path) -> str:
         return "geo"
     if start[128:] == b"DICM":
         return "dicom"
-    return "nifti" if suffix_of(file.name).lower() in NIFTI_SUFFIXES else "pictures"
+    return "nifti" if FORMATS.get(suffix_of(file.name).lower()) == "nifti" else "pictures"
 
 
 def _module(name: str) -> ModuleType:

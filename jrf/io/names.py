@@ -8,11 +8,17 @@ from jrf.core.image import Image
 from jrf.errors import InputError
 
 TIFF_SUFFIXES = (".tif", ".tiff", ".ome.tif", ".ome.tiff")
-ZARR_SUFFIXES = (".zarr", ".ome.zarr")
-NIFTI_SUFFIXES = (".nii", ".nii.gz")
 # The sizes, in bytes, of the unsigned integers that each picture format can hold.
 PICTURE_DEPTHS = {".png": (1, 2), ".jpg": (1,), ".jpeg": (1,), ".pgm": (1, 2), ".bmp": (1,)}
-SUFFIXES = (*TIFF_SUFFIXES, *NIFTI_SUFFIXES, *PICTURE_DEPTHS, ".jp2", *ZARR_SUFFIXES)
+# The module in `formats` for each suffix. A TIFF that holds a map goes to "geo" instead.
+FORMATS = {
+    **dict.fromkeys(TIFF_SUFFIXES, "tiff"),
+    **dict.fromkeys((".nii", ".nii.gz"), "nifti"),
+    **dict.fromkeys(PICTURE_DEPTHS, "pictures"),
+    ".jp2": "geo",
+    **dict.fromkeys((".zarr", ".ome.zarr"), "omezarr"),
+}
+SUFFIXES = tuple(FORMATS)
 
 Format = Literal["tiff", "zarr"]
 
@@ -32,23 +38,18 @@ def suffix_for(image: Image, wanted: str | None = None) -> str:
     """The wanted suffix if its format can hold the image, or else one that can."""
     if wanted is None:
         wanted = "" if image.space or image.is_lazy else ".png"
-    suffix, kind, size = wanted.lower(), image.dtype.kind, image.dtype.itemsize
+    return wanted if _fits(image, wanted.lower()) else ".nii.gz" if image.space == "RAS" else ".tif"
+
+
+def _fits(image: Image, suffix: str) -> bool:
+    kind, size = image.dtype.kind, image.dtype.itemsize
+    if suffix == ".jp2":
+        return image.ndim == 2 and kind in "ui" and size <= 2
+    if suffix not in PICTURE_DEPTHS:
+        return suffix in FORMATS
     most_channels = {".png": 4, ".bmp": 4, ".pgm": 1}.get(suffix, 3)
-    fits = suffix in (*TIFF_SUFFIXES, *NIFTI_SUFFIXES, *ZARR_SUFFIXES) or (
-        image.ndim == 2
-        and kind in "ui"
-        and (
-            size <= 2
-            if suffix == ".jp2"
-            else kind == "u" and size in PICTURE_DEPTHS.get(suffix, ())
-        )
-        and (
-            suffix == ".jp2"
-            or image.channel_axis is None
-            or (image.rgb and image.n_channels <= most_channels)
-        )
-    )
-    return wanted if fits else ".nii.gz" if image.space == "RAS" else ".tif"
+    plain = image.channel_axis is None or (image.rgb and image.n_channels <= most_channels)
+    return plain and image.ndim == 2 and kind == "u" and size in PICTURE_DEPTHS[suffix]
 
 
 def is_map(image: Image) -> bool:

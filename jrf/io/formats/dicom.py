@@ -14,7 +14,7 @@ from jrf.errors import InputError
 UNEVEN = 0.05  # of the slice spacing
 
 
-def read(path: Path) -> Image:
+def read(path: Path, most: float) -> Image:
     """A folder is one series, and a file is one picture."""
     files = (
         [path]

@@ -23,7 +23,6 @@ from jrf.io import levels
 from jrf.io.formats.tiff import GREATEST_COMPRESSION
 from jrf.io.names import is_map
 
-LAZY = True
 CACHE = 1 << 25  # bytes; GDAL would take a twentieth of the machine's memory
 # From (row, column) at pixel centres to GDAL's (column, row) at pixel corners.
 TO_CORNERS = np.array([[0, 1, 0.5], [1, 0, 0.5], [0, 0, 1]])
@@ -68,6 +67,8 @@ def read(file: Path, most: float) -> Image:
 
 
 def write(image: Image, file: Path) -> None:
+    jpeg2000 = file.suffix.lower() == ".jp2"
+    image = image.loaded() if jpeg2000 else image
     own = image.header.fields if image.header and image.header.format == "geo" else {}
     kind = np.dtype({"bool": "u1", "float16": "f4"}.get(image.dtype.name, image.dtype.name))
     options: dict[str, Any] = {"driver": "GTiff", "BIGTIFF": "IF_SAFER"}
@@ -76,18 +77,12 @@ def write(image: Image, file: Path) -> None:
         options |= {"tiled": True, "blockxsize": CHUNKING.tile, "blockysize": CHUNKING.tile}
     if own.get("compress"):
         options["compress"] = own["compress"] if own["compress"] in LOSSLESS else "deflate"
-    if file.suffix.lower() == ".jp2":
-        options = {
-            "driver": "JP2OpenJPEG",
-            "REVERSIBLE": "YES",
-            "QUALITY": 100,
-            "WRITE_METADATA": "YES",
-        }
+    if jpeg2000:
+        options = {"driver": "JP2OpenJPEG", "REVERSIBLE": "YES", "QUALITY": 100}
+        options["WRITE_METADATA"] = "YES"
     if is_map(image):
-        options |= {
-            "transform": _transform(image.affine),
-            "crs": None if image.space == NO_CRS else _crs(image.space),
-        }
+        options["transform"] = _transform(image.affine)
+        options["crs"] = None if image.space == NO_CRS else _crs(image.space)
     nodata = np.nan if image.nodata is None and kind.kind == "f" else image.nodata
     sizes = dict(zip(("count", "height", "width"), (image.n_channels, *image.shape), strict=True))
     with (

@@ -17,7 +17,7 @@ GREATEST_GZIP_RATIO = 1100
 MILLIMETRES = {"meter": 1000, "micron": 0.001}
 
 
-def read(file: Path) -> Image:
+def read(file: Path, most: float) -> Image:
     loaded: Any = nibabel.load(file, mmap=False)
     header, shape = loaded.header, (*loaded.shape, 1, 1)
     spatial, count = shape[: 3 if shape[2] > 1 else 2], math.prod(shape[3:])

@@ -15,7 +15,6 @@ from jrf.core.settings import CHUNKING
 from jrf.errors import InputError
 from jrf.io.levels import Level, shapes_of, write_levels
 
-LAZY = True
 MICROMETRES = {
     "angstrom": 1e-4,
     "nanometer": 1e-3,

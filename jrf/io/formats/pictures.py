@@ -21,7 +21,7 @@ PNG_START = 33  # bytes of signature and header
 DIRECT_MODES = ("L", "RGB", "RGBA", "I;16", "F")
 
 
-def read(file: Path) -> Image:
+def read(file: Path, most: float) -> Image:
     try:
         picture = PIL.Image.open(file, formats=FORMATS)
     except PIL.UnidentifiedImageError:
@@ -56,7 +56,7 @@ def read(file: Path) -> Image:
 
 
 def write(image: Image, file: Path) -> None:
-    pixels = image.pixels if image.channel_axis is None else np.moveaxis(image.channels, 0, -1)
+    pixels = image.channels[0] if image.channel_axis is None else np.moveaxis(image.channels, 0, -1)
     pixels = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
     notes = (
         image.header.fields["notes"] if image.header and image.header.format == "picture" else {}

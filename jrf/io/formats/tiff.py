@@ -20,7 +20,6 @@ from jrf.io import levels
 from jrf.io.formats import segments, tiff_metadata
 from jrf.io.formats.pictures import upright
 
-LAZY = True
 GREATEST_COMPRESSION = 50_000  # a header that claims more pixels than this allows is damaged
 OME_TYPES = {"bool": "u1", "float16": "f4", "int64": "i4", "uint64": "u4"}  # for those it lacks
 LEVEL_OPTIONS: dict[str, Any] = {"subfiletype": 1, "metadata": None, "extratags": ()}
