@@ -23,11 +23,8 @@ def staged(
     if len({target.resolve() for target in targets}) < len(targets):
         raise InputError("Two outputs have the same name.")
     for target in targets:
-        if (
-            target.is_dir()
-            and not folders
-            and not (target.suffix.lower() == ".zarr" and is_zarr(target))
-        ):
+        store = target.suffix.lower() == ".zarr" and is_zarr(target)
+        if target.is_dir() and not (folders or store):
             raise InputError(f"{target} is a folder, so no file can be written there.")
         if target.exists() and any(_holds(target, each) for each in protected):
             raise InputError(

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jrf.core import lazy
-from jrf.core.image import Image
+from jrf.core.arrays import Box
+from jrf.core.image import Header, Image
 from jrf.core.settings import CHUNKING
 from jrf.errors import InputError
 
@@ -20,17 +21,14 @@ def joined(frames: Sequence[Image]) -> Image:
         return first
     nodata = first.nodata if all(frame.nodata == first.nodata for frame in frames) else None
     if any(frame.is_lazy for frame in frames):
-        corner = (slice(0, 1),) * first.ndim
-        model = joined([frame.cropped(corner) for frame in frames])
-        chunk = next(frame.chunk_shape for frame in frames if frame.is_lazy)
-        chunk = lazy.grown(
-            (1, CHUNKING.tile, CHUNKING.tile)[-first.ndim :],
-            first.shape,
-            math.prod(chunk) * 4 / len(frames),
-        )
-        return model.computed(
-            first.grid, lambda box: joined([x.cropped(box) for x in frames]), chunk
-        )
+        own = next(frame.chunk_shape for frame in frames if frame.is_lazy)
+        unit = (1, CHUNKING.tile, CHUNKING.tile)[-first.ndim :]
+        chunk = lazy.grown(unit, first.shape, math.prod(own) * 4 / len(frames))
+
+        def make(box: Box) -> Image:
+            return joined([frame.cropped(box) for frame in frames])
+
+        return make((slice(0, 1),) * first.ndim).computed(first.grid, make, chunk)
     pixels = np.stack([frame.pixels for frame in frames])
     for band, frame in zip(pixels, frames, strict=True):
         if nodata is None and frame.usable is not None:
@@ -47,9 +45,8 @@ def split(image: Image) -> list[Image]:
         return [image.changed(plane, channel_axis=None) for plane in planes]
     image = image.loaded()
     if image.channel_axis is not None:
-        header = image.header and type(image.header)(
-            image.header.format, {**image.header.fields, "rgb": image.rgb}
-        )
+        own = image.header
+        header = own and Header(own.format, {**own.fields, "rgb": image.rgb})
         bands = image.channels[:3] if image.rgb else image.channels
         mask = image.usable if image.rgb else image.mask
         return [

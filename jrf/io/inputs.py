@@ -90,9 +90,7 @@ def require_one_dimension(images: Sequence[Image], argument: str) -> None:
 
 
 def require_one_space(images: Sequence[Image]) -> None:
-    placed = [
-        (label(index, image), image.space) for index, image in enumerate(images) if image.space
-    ]
+    placed = [(label(index, x), x.space) for index, x in enumerate(images) if x.space]
     for name, space in placed:
         if space != placed[0][1]:
             raise InputError(

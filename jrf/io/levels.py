@@ -31,9 +31,8 @@ def write_levels(image: Image, levels: Sequence[Level]) -> None:
     labels = isinstance(image.pixels, LazyArray) and image.pixels.labels
     unit, shapes = (1, 2 * CHUNKING.tile, 2 * CHUNKING.tile)[-image.ndim :], shapes_of(image.shape)
     for (read, _), (_, write), shape in zip(levels, levels[1:], shapes, strict=False):
-        for box in lazy.boxes(
-            shape, lazy.grown(unit, shape, 4 * CHUNKING.least_read / image.n_channels)
-        ):
+        chunk = lazy.grown(unit, shape, 4 * CHUNKING.least_read / image.n_channels)
+        for box in lazy.boxes(shape, chunk):
             part = image.changed(read(box), channel_axis=0, mask=None)
             write((*box[:-2], *lazy.halved(box[-2:], 1)), _halved(part, labels=labels))
 

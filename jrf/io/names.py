@@ -19,6 +19,7 @@ FORMATS = {
     **dict.fromkeys((".zarr", ".ome.zarr"), "omezarr"),
 }
 SUFFIXES = tuple(FORMATS)
+WIDER = {"bool": "u1", "float16": "f4"}  # for the types that most formats lack
 
 Format = Literal["tiff", "zarr"]
 

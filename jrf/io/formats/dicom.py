@@ -16,11 +16,9 @@ UNEVEN = 0.05  # of the slice spacing
 
 def read(path: Path, most: float) -> Image:
     """A folder is one series, and a file is one picture."""
-    files = (
-        [path]
-        if path.is_file()
-        else sorted(f for f in path.iterdir() if f.is_file() and is_dicom(f))
-    )
+    files = [path]
+    if not path.is_file():
+        files = sorted(file for file in path.iterdir() if file.is_file() and is_dicom(file))
     slices = [pydicom.dcmread(file, defer_size=4096) for file in files]
     slices = [each for each in slices if "PixelData" in each]
     if not slices:
@@ -52,14 +50,8 @@ def read(path: Path, most: float) -> Image:
     to_lps = np.eye(4)
     to_lps[:3] = np.c_[along * between_columns, down * between_rows, step, positions[0]]
     pixels = np.stack([_values(each) for each in slices]).T
-    return Image(
-        pixels,
-        affine=np.diag([-1, -1, 1, 1]) @ to_lps,
-        channel_axis=None,
-        space="RAS",
-        name=name,
-        path=path,
-    )
+    to_ras = np.diag([-1, -1, 1, 1]) @ to_lps
+    return Image(pixels, affine=to_ras, channel_axis=None, space="RAS", name=name, path=path)
 
 
 def _values(dataset: pydicom.Dataset) -> np.typing.NDArray[np.generic]:

@@ -21,13 +21,14 @@ from jrf.core.settings import CHUNKING
 from jrf.errors import CUT_SHORT, InputError
 from jrf.io import levels
 from jrf.io.formats.tiff import GREATEST_COMPRESSION
-from jrf.io.names import is_map
+from jrf.io.names import WIDER, is_map
 
 CACHE = 1 << 25  # bytes; GDAL would take a twentieth of the machine's memory
 # From (row, column) at pixel centres to GDAL's (column, row) at pixel corners.
 TO_CORNERS = np.array([[0, 1, 0.5], [1, 0, 0.5], [0, 0, 1]])
 NO_CRS = "an unnamed map projection"
 BAND_FIELDS = ("descriptions", "scales", "offsets", "units", "colorinterp")
+JP2 = {"driver": "JP2OpenJPEG", "REVERSIBLE": "YES", "QUALITY": 100, "WRITE_METADATA": "YES"}
 LOSSLESS = ("deflate", "lzw", "zstd", "packbits")
 RGB = ColorInterp.red, ColorInterp.green, ColorInterp.blue, ColorInterp.alpha
 
@@ -36,9 +37,10 @@ _opening = threading.Lock()  # since the warning filters belong to all threads
 
 def read(file: Path, most: float) -> Image:
     with _open(file) as data:
-        lazy = data.count * data.height * data.width > most
+        size = data.count * data.height * data.width
+        lazy = size > most
         check_shape(data.shape, data.count, held=not lazy)
-        if data.count * data.height * data.width > GREATEST_COMPRESSION * file.stat().st_size:
+        if size > GREATEST_COMPRESSION * file.stat().st_size:
             raise InputError(CUT_SHORT)
         pixels: Array | LazyArray
         if lazy:
@@ -70,7 +72,7 @@ def write(image: Image, file: Path) -> None:
     jpeg2000 = file.suffix.lower() == ".jp2"
     image = image.loaded() if jpeg2000 else image
     own = image.header.fields if image.header and image.header.format == "geo" else {}
-    kind = np.dtype({"bool": "u1", "float16": "f4"}.get(image.dtype.name, image.dtype.name))
+    kind = np.dtype(WIDER.get(image.dtype.name, image.dtype.name))
     options: dict[str, Any] = {"driver": "GTiff", "BIGTIFF": "IF_SAFER"}
     options["photometric"] = "RGB" if image.rgb else "MINISBLACK"
     if image.is_lazy:
@@ -78,8 +80,7 @@ def write(image: Image, file: Path) -> None:
     if own.get("compress"):
         options["compress"] = own["compress"] if own["compress"] in LOSSLESS else "deflate"
     if jpeg2000:
-        options = {"driver": "JP2OpenJPEG", "REVERSIBLE": "YES", "QUALITY": 100}
-        options["WRITE_METADATA"] = "YES"
+        options = dict(JP2)
     if is_map(image):
         options["transform"] = _transform(image.affine)
         options["crs"] = None if image.space == NO_CRS else _crs(image.space)
@@ -94,9 +95,8 @@ def write(image: Image, file: Path) -> None:
             for name in BAND_FIELDS:
                 setattr(out, name, own[name])
             for band, tags in enumerate(own["band_tags"], 1):
-                out.update_tags(
-                    band, **{k: v for k, v in tags.items() if not k.startswith("STATISTICS")}
-                )
+                kept = {key: tag for key, tag in tags.items() if not key.startswith("STATISTICS")}
+                out.update_tags(band, **kept)
             if "colormap" in own:
                 out.write_colormap(1, own["colormap"])
         _fill(out, image)
@@ -122,9 +122,8 @@ def _fill(out: Any, image: Image) -> None:
         out.write_mask(np.ones((window.height, window.width), bool), window=window)
     if image.is_lazy and (count := len(levels.shapes_of(image.shape)) - 1):
         exact = image.pixels.labels or out.colorinterp[0] == ColorInterp.palette
-        out.build_overviews(
-            [2 << n for n in range(count)], Resampling["nearest" if exact else "average"]
-        )
+        how = Resampling.nearest if exact else Resampling.average
+        out.build_overviews([2 << n for n in range(count)], how)
 
 
 def _level(file: Path, index: int) -> LazyArray:

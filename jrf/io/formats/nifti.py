@@ -12,6 +12,7 @@ from jrf.core.arrays import Floats
 from jrf.core.image import Header, Image
 from jrf.core.limits import check_shape
 from jrf.errors import CUT_SHORT, InputError
+from jrf.io.names import WIDER
 
 GREATEST_GZIP_RATIO = 1100
 MILLIMETRES = {"meter": 1000, "micron": 0.001}
@@ -37,18 +38,15 @@ def read(file: Path, most: float) -> Image:
     space: str | None = "RAS"
     if len(spatial) == 2:
         affine = affine[np.ix_([0, 1, 3], [0, 1, 3])]
-        if not np.allclose(
-            loaded.affine[2, :2], 0
-        ):  # not an axial slice, so it has no place in a plane
+        if not np.allclose(loaded.affine[2, :2], 0):  # not axial, so it has no place in a plane
             affine, space = np.diag([*header.get_zooms()[:2], 1]), None
-    fields = Header("nifti", {"header": header})
     return Image(
         pixels,
         affine=affine,
         channel_axis=axis,
         rgb=rgb,
         space=space,
-        header=fields,
+        header=Header("nifti", {"header": header}),
         name=file.name,
         path=file,
     )
@@ -58,22 +56,17 @@ def write(image: Image, file: Path) -> None:
     own = image.header.fields["header"] if image.header and image.header.format == "nifti" else None
     pixels = np.moveaxis(image.channels, 0, -1).reshape(*(*image.shape, 1)[:3], -1)
     pixels = pixels[..., 0] if image.channel_axis is None else pixels
-    pixels = pixels.astype(
-        {"bool": "u1", "float16": "f4"}.get(pixels.dtype.name, pixels.dtype), copy=False
-    )
-    kind: Any = (
-        nibabel.Nifti2Image if isinstance(own, nibabel.Nifti2Header) else nibabel.Nifti1Image
-    )
+    pixels = pixels.astype(WIDER.get(pixels.dtype.name, pixels.dtype), copy=False)
+    second = isinstance(own, nibabel.Nifti2Header)
+    kind: Any = nibabel.Nifti2Image if second else nibabel.Nifti1Image
     # Scaled integers stay integers, under a new scale.
     scaled = own is not None and own.get_data_dtype().kind in "iu" and pixels.dtype.kind == "f"
     out = kind(pixels, None, own, dtype=None if scaled else pixels.dtype)
     if own is None and image.space == "RAS":
         out.header.set_xyzt_units("mm")
     _place(out, image.affine)
-    plain = out.to_bytes()
-    file.write_bytes(
-        imagecodecs.gzip_encode(plain, level=1) if file.suffix.lower() == ".gz" else plain
-    )
+    plain, zipped = out.to_bytes(), file.suffix.lower() == ".gz"
+    file.write_bytes(imagecodecs.gzip_encode(plain, level=1) if zipped else plain)
 
 
 def copy_with_affine(source: Path, affine: Floats, file: Path) -> None:

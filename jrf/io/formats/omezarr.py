@@ -40,6 +40,7 @@ def write(image: Image, path: Path) -> None:
     origin = image.affine[:-1, -1] * physical
     unit = {"unit": "micrometer"} if physical else {}
     axes: list[Any] = [{"name": name, "type": "space", **unit} for name in "zyx"[-image.ndim :]]
+    chunk = (CHUNKING.tile, CHUNKING.tile) if image.ndim == 2 else (16, 256, 256)
     levels: list[Level] = []
     datasets: list[Any] = []
     for index, shape in enumerate(shapes_of(image.shape)):
@@ -47,18 +48,15 @@ def write(image: Image, path: Path) -> None:
             str(index),
             shape=(image.n_channels,) * count + shape,
             dtype=image.dtype.newbyteorder("="),
-            chunks=(1,) * count
-            + ((CHUNKING.tile, CHUNKING.tile) if image.ndim == 2 else (16, 256, 256)),
+            chunks=(1,) * count + chunk,
             chunk_key_encoding={"name": "v2", "separator": "/"},
         )
         levels.append(_level(array, channels=count))
         scale = sizes * (1, 2**index, 2**index)[-image.ndim :]
+        shift = origin + (scale - sizes) / 2
         moves = [
             {"type": "scale", "scale": [1.0] * count + scale.tolist()},
-            {
-                "type": "translation",
-                "translation": [0.0] * count + (origin + (scale - sizes) / 2).tolist(),
-            },
+            {"type": "translation", "translation": [0.0] * count + shift.tolist()},
         ]
         datasets.append({"path": str(index), "coordinateTransformations": moves})
     write_levels(image, levels)
@@ -67,13 +65,8 @@ def write(image: Image, path: Path) -> None:
     own = {"affine": image.affine.tolist(), "space": image.space, "rgb": image.rgb}
     own["nodata"] = None if image.nodata is None else repr(image.nodata)
     kept = image.header.fields if image.header and image.header.format == "omezarr" else {}
-    group.attrs.update(
-        {
-            **kept,
-            "multiscales": [{"version": "0.4", "axes": axes, "datasets": datasets}],
-            "jrf": own,
-        }
-    )
+    scales = [{"version": "0.4", "axes": axes, "datasets": datasets}]
+    group.attrs.update({**kept, "multiscales": scales, "jrf": own})
 
 
 def _level(array: Any, *, channels: bool) -> Level:
@@ -94,21 +87,16 @@ def _multiscale(group: Any, path: Path) -> Image:
         raise InputError("This Zarr group has no multiscales. Name an image or an array in it.")
     scales = notes["multiscales"][0]
     arrays = [group[each["path"]] for each in scales["datasets"]]
-    axes = [
-        each if isinstance(each, dict) else {"name": each} for each in scales.get("axes", "tczyx")
-    ]
+    axes = [x if isinstance(x, dict) else {"name": x} for x in scales.get("axes", "tczyx")]
     kept = [index for index, length in enumerate(arrays[0].shape) if length > 1]
     spatial = [i for i in kept if axes[i].get("type") == "space" or axes[i]["name"] in "zyx"]
     if len(kept) > len(spatial) + 1:
         raise InputError("It has both time points and channels. Save one time point.")
     affine = np.eye(len(axes) + 1)
-    for move in scales["datasets"][0].get("coordinateTransformations", []) + scales.get(
-        "coordinateTransformations", []
-    ):
-        affine = (
-            geometry.scaling(move.get("scale", [1] * len(axes)), move.get("translation", 0))
-            @ affine
-        )
+    for holder in (scales["datasets"][0], scales):
+        for move in holder.get("coordinateTransformations", []):
+            factors = move.get("scale", [1] * len(axes))
+            affine = geometry.scaling(factors, move.get("translation", 0)) @ affine
     units = [MICROMETRES.get(axes[index].get("unit", "")) for index in spatial]
     affine = geometry.scaling([each or 1 for each in units]) @ affine[np.ix_(*[[*spatial, -1]] * 2)]
     pixels = replace(LazyArray.over(arrays[0]), levels=list(map(LazyArray.over, arrays[1:])))

@@ -18,7 +18,7 @@ from jrf.errors import InputError
 
 FORMATS = ("PNG", "JPEG", "PPM", "BMP")
 PNG_START = 33  # bytes of signature and header
-DIRECT_MODES = ("L", "RGB", "RGBA", "I;16", "F")
+DIRECT_MODES = ("L", "RGB", "RGBA", "I", "I;16", "F")
 
 
 def read(file: Path, most: float) -> Image:
@@ -34,11 +34,9 @@ def read(file: Path, most: float) -> Image:
             exif = PIL.Image.Image.getexif(picture)
         else:
             exif = picture.getexif()
-            if picture.mode == "I":
-                pixels = np.asarray(picture).astype(np.uint16)  # a 16-bit PGM
-            else:
-                direct = picture.mode in DIRECT_MODES
-                pixels = np.asarray(picture if direct else picture.convert("RGB"))
+            pixels = np.asarray(picture if picture.mode in DIRECT_MODES else picture.convert("RGB"))
+            if picture.mode == "I":  # a 16-bit PGM
+                pixels = pixels.astype(np.uint16)
         fields: dict[str, Any] = {
             key: picture.info[key] for key in ("icc_profile", "xmp", "dpi") if key in picture.info
         }
@@ -58,9 +56,8 @@ def read(file: Path, most: float) -> Image:
 def write(image: Image, file: Path) -> None:
     pixels = image.channels[0] if image.channel_axis is None else np.moveaxis(image.channels, 0, -1)
     pixels = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
-    notes = (
-        image.header.fields["notes"] if image.header and image.header.format == "picture" else {}
-    )
+    header = image.header
+    notes = header.fields["notes"] if header and header.format == "picture" else {}
     if file.suffix.lower() != ".png":
         PIL.Image.fromarray(pixels).save(file, quality=97, subsampling=0, **notes)
         return

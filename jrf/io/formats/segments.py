@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,16 +31,12 @@ class Segments:
         if self.start is not None:
             self.tile = max(1, STRIP_BYTES // (width * self.samples * self.dtype.itemsize)), width
             return
-        self.tile = (
-            (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, width)
-        )
+        strip = page.rowsperstrip, width
+        self.tile = (page.tilelength, page.tilewidth) if page.is_tiled else strip
         counts = [math.ceil(n / side) for n, side in zip(self.plane, self.tile, strict=True)]
         places = np.array([(each.dataoffsets, each.databytecounts) for each in series if each])
         self.places = places.swapaxes(1, 2).reshape(-1, *counts, 2)
-        self.decode, self.tables = (
-            page.decode,
-            {"jpegtables": page.jpegtables, "jpegheader": page.jpegheader},
-        )
+        self.decode = partial(page.decode, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
 
     @staticmethod
     def suit(series: tifffile.TiffPageSeries) -> bool:
@@ -109,10 +106,8 @@ class Segments:
         data = stream.read(size)
         if len(data) < size:  # tifffile would pad it
             raise InputError(CUT_SHORT)
-        number = np.ravel_multi_index(
-            tuple(lazy.starts_of(tile) // self.tile), self.places.shape[1:3]
-        )
-        found = self.decode(data, int(number), **self.tables)[0]
+        row, column = (lazy.starts_of(tile) // self.tile).tolist()
+        found = self.decode(data, row * self.places.shape[2] + column)[0]
         return None if found is None else found[0]
 
 

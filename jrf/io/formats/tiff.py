@@ -19,9 +19,10 @@ from jrf.errors import CUT_SHORT, InputError
 from jrf.io import levels
 from jrf.io.formats import segments, tiff_metadata
 from jrf.io.formats.pictures import upright
+from jrf.io.names import WIDER
 
 GREATEST_COMPRESSION = 50_000  # a header that claims more pixels than this allows is damaged
-OME_TYPES = {"bool": "u1", "float16": "f4", "int64": "i4", "uint64": "u4"}  # for those it lacks
+OME_TYPES = WIDER | {"int64": "i4", "uint64": "u4"}  # for those it lacks
 LEVEL_OPTIONS: dict[str, Any] = {"subfiletype": 1, "metadata": None, "extratags": ()}
 GEO_TAGS = (33922, 34264)
 GDAL_NODATA = 42113
@@ -36,12 +37,12 @@ def is_georeferenced(file: Path) -> bool:
 
 def read(file: Path, most: float) -> Image:
     with tifffile.TiffFile(file) as tiff:
-        return _image(file, *_load(file, tiff, most=most))
+        return _images(file, tiff, most=most)[0]
 
 
 def read_series(file: Path) -> list[Image]:
     with tifffile.TiffFile(file) as tiff:
-        return [_image(file, *_load(file, tiff, index)) for index in range(len(tiff.series))]
+        return [_images(file, tiff, index)[0] for index in range(len(tiff.series))]
 
 
 def read_times(file: Path) -> list[Image] | None:
@@ -50,8 +51,7 @@ def read_times(file: Path) -> list[Image] | None:
         axes = tiff.series[0].axes if tiff.series else ""
         if not set(axes) & set("CS") or axes[0] in "CSY" or (axes[0] == "Z" and "C" in axes):
             return None
-        pixels, axes, facts = _load(file, tiff)
-    return [_image(file, frame, axes[1:], facts) for frame in pixels]
+        return _images(file, tiff, times=True)
 
 
 def write(image: Image, file: Path) -> None:
@@ -66,10 +66,8 @@ def write_times(frames: Sequence[Image], file: Path) -> None:
     _store(pixels, "T" + _laid_out(frames[0])[1], frames[0], file)
 
 
-def _load(
-    file: Path, tiff: tifffile.TiffFile, index: int = 0, most: float = math.inf
-) -> tuple[Any, str, dict[str, Any]]:
-    """The pixels as they look, their axes, and the rest."""
+def _load(file: Path, tiff: tifffile.TiffFile, index: int, most: float) -> tuple[Any, str, bool]:
+    """A series' pixels as they look, their axes, and whether they are in colour."""
     if not tiff.series:
         raise InputError("The TIFF file holds no image. It may have been cut short.")
     series = tiff.series[index]
@@ -94,63 +92,48 @@ def _load(
         pixels = pixels ^ pixels.dtype.type(2**page.bitspersample - 1)
     if orientation != 1:
         plane = axes.index("Y"), axes.index("X")
-        pixels = np.moveaxis(
-            upright(np.moveaxis(pixels, plane, (0, 1)), orientation), (0, 1), plane
-        )
-    nodata = page.tags.valueof(GDAL_NODATA)
-    dialect = "ome" if tiff.is_ome else "imagej" if tiff.is_imagej else "tiff"
-    fields = (
-        tiff_metadata.camera_tags(tiff, file)
-        if dialect == "tiff"
-        else {
-            "notes": tiff_metadata.notes_of(tiff, index),
-            "stage": tiff_metadata.stage_of(tiff, index),
-        }
-    )
-    fields |= {
-        "turned": orientation != 1,
-        "stack": next((a for a in "CT" if a in axes), axes[0]),
-    }
-    return (
-        pixels,
-        axes,
-        {
-            "rgb": rgb,
-            "alpha": any(page.extrasamples),
-            "nodata": None if nodata is None else float(nodata),
-            "spacing": tiff_metadata.spacing_of(tiff, index),
-            "header": Header(dialect, fields),
-        },
-    )
+        turned = upright(np.moveaxis(pixels, plane, (0, 1)), orientation)
+        pixels = np.moveaxis(turned, (0, 1), plane)
+    return pixels, axes, rgb
 
 
-def _image(file: Path, pixels: Array, axes: str, facts: dict[str, Any]) -> Image:
+def _images(
+    file: Path, tiff: tifffile.TiffFile, index: int = 0, most: float = math.inf, times: bool = False
+) -> list[Image]:
+    """A series as one image, or with `times` as one for each place along its first axis."""
+    pixels, axes, rgb = _load(file, tiff, index, most)
+    page, spacing = tiff.series[index].keyframe, tiff_metadata.spacing_of(tiff, index)
+    header, alpha = tiff_metadata.header_of(tiff, file, index, axes), any(page.extrasamples)
+    frames, axes = (pixels, axes[1:]) if times else ([pixels], axes)
     channels = [axis for axis, letter in enumerate(axes) if letter in "SCT"]
     if len(channels) > 1 or len(axes) - len(channels) > 3:
         raise InputError(
             f"Its axes are {axes}. Register its time points alone, or save one of them."
         )
-    axis, mask = channels[0] if channels else None, None
-    count = 1 if axis is None else pixels.shape[axis]
-    if axis is not None and count == 2 and facts["alpha"]:
-        pixels = np.asarray(pixels)
-        pixels, mask, axis = pixels.take(0, axis), pixels.take(1, axis) > 0, None
-    spacing = facts["spacing"]
     sizes = [
         spacing.get(a if a in "YX" else "Z", spacing.get("X", 1)) for a in axes if a not in "SCT"
     ]
-    return Image(
-        pixels,
-        affine=geometry.scaling(sizes),
-        channel_axis=axis,
-        rgb=facts["rgb"] and (count == 3 or (count == 4 and facts["alpha"])),
-        mask=mask,
-        nodata=facts["nodata"],
-        space="µm" if spacing else None,
-        header=facts["header"],
-        name=file.name,
-        path=file,
-    )
+
+    def image(pixels: Array) -> Image:
+        axis, mask = channels[0] if channels else None, None
+        count = 1 if axis is None else pixels.shape[axis]
+        if axis is not None and count == 2 and alpha:
+            pixels = np.asarray(pixels)
+            pixels, mask, axis = pixels.take(0, axis), pixels.take(1, axis) > 0, None
+        return Image(
+            pixels,
+            affine=geometry.scaling(sizes),
+            channel_axis=axis,
+            rgb=rgb and (count == 3 or (count == 4 and alpha)),
+            mask=mask,
+            nodata=page.tags.valueof(GDAL_NODATA),
+            space="µm" if spacing else None,
+            header=header,
+            name=file.name,
+            path=file,
+        )
+
+    return list(map(image, frames))
 
 
 def _laid_out(image: Image) -> tuple[Array, str]:
@@ -174,8 +157,7 @@ def _store(pixels: Array, axes: str, image: Image, file: Path) -> None:
     if "ome" in options:
         pixels = _for_ome(pixels)
     tifffile.imwrite(file, pixels, **options)
-    if directories:
-        tiff_metadata.append_directories(file, directories)
+    tiff_metadata.append_directories(file, directories)
 
 
 def _store_by_chunk(image: Image, file: Path) -> None:
@@ -216,8 +198,7 @@ def _store_by_chunk(image: Image, file: Path) -> None:
     with tifffile.TiffFile(file) as tiff:
         stored = [segments.Segments(file, each) for each in tiff.series[0].levels]
     levels.write_levels(image, list(map(level, stored)))
-    if directories:
-        tiff_metadata.append_directories(file, directories)
+    tiff_metadata.append_directories(file, directories)
 
 
 def _for_ome(pixels: Array) -> Array:
@@ -246,21 +227,15 @@ def _options(
         notes = dict(header.fields["notes"]) if header.format == "ome" else {}
         if len(notes.get("Channel", ())) != (pixels.shape[axes.index("C")] if "C" in axes else 1):
             notes.pop("Channel", None)
-        options["metadata"] |= notes | {
-            f"PhysicalSize{a}": s for a, s in zip("XYZ", sizes, strict=False)
-        }
-    elif header.format == "tiff" and header.fields:
-        directories = header.fields["directories"] if pixels.nbytes < 2**31 else {}
-        options |= {
-            key: header.fields[key]
-            for key in ("byteorder", "software", "resolution", "resolutionunit")
-        }
-        options["extratags"] = header.fields["tags"] + tiff_metadata.placeholders(directories)
-        if axes in ("YX", "YXS") and not header.fields["description"].startswith(("{", "shape=")):
-            options |= {
-                "metadata": None,
-                "description": header.fields["description"].encode() or None,
-            }
+        notes |= {f"PhysicalSize{a}": size for a, size in zip("XYZ", sizes, strict=False)}
+        options["metadata"] |= notes
+    elif header.format == "tiff" and (fields := header.fields):
+        directories = fields["directories"] if pixels.nbytes < 2**31 else {}
+        for key in ("byteorder", "software", "resolution", "resolutionunit"):
+            options[key] = fields[key]
+        options["extratags"] = fields["tags"] + tiff_metadata.placeholders(directories)
+        if axes in ("YX", "YXS") and not fields["description"].startswith(("{", "shape=")):
+            options |= {"metadata": None, "description": fields["description"].encode() or None}
     if image.nodata is not None:
         options["extratags"].append((GDAL_NODATA, "s", 0, f"{image.nodata:.17g}", True))
     options["photometric"] = "rgb" if image.rgb else "minisblack"
