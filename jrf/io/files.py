@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jrf.core.arrays import Array, Box, Floats
 from jrf.core.image import Image
@@ -114,13 +115,13 @@ def read_series(path: str | os.PathLike[str]) -> list[Image]:
     return [x.changed(name=f"{file.name} {index}", path=file) for index, x in enumerate(images)]
 
 
-def write(image: Image, path: str | os.PathLike[str]) -> None:
+def write(image: Image | ArrayLike, path: str | os.PathLike[str]) -> None:
     """Write an image in the format that the suffix names. A failure leaves no half file.
 
     Parameters
     ----------
-    image : Image
-        Its pixels are written in their own type.
+    image : array_like or Image
+        Its pixels are written in their own type. An array is taken as `Image` takes it.
     path : str or path
         It ends in .tif, .tiff, .ome.tif, .ome.tiff, .nii, .nii.gz, .png, .jpg, .jpeg, .pgm, .bmp,
         .jp2, .zarr or .ome.zarr. A file that is there is replaced.
@@ -134,12 +135,12 @@ def write(image: Image, path: str | os.PathLike[str]) -> None:
     --------
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     write(Image(np.full((20, 30), 0.25, np.float32)), f"{folder}/flat.tif")
+    ...     write(np.full((20, 30), 0.25, np.float32), f"{folder}/flat.tif")
     ...     float(read(f"{folder}/flat.tif").pixels[0, 0])
     0.25
     """
     with staged([Path(path)]) as (draft,):
-        encode(image, draft)
+        encode(image if isinstance(image, Image) else Image(image), draft)
 
 
 def encode(image: Image, file: Path) -> None:

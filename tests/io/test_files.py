@@ -36,6 +36,29 @@ def test_files_keep_pixels_type_and_channels(tmp_path, rng, name, shape, dtype, 
     assert_array_equal(found, image)
 
 
+@pytest.mark.parametrize(("name", "shape"), [("a.png", (20, 30, 3)), ("a.tif", (9, 20, 30))])
+def test_a_bare_array_is_written(tmp_path, rng, name, shape):
+    pixels = rng.integers(0, 255, shape, np.uint8)
+    jrf.write(pixels, tmp_path / name)
+    found = jrf.read(tmp_path / name)
+    assert found.rgb == (shape[-1] == 3)
+    assert_array_equal(found, pixels)
+
+
+@pytest.mark.parametrize("pixels", [np.zeros(5), np.zeros((2, 20, 30)), "a.png"])
+def test_what_is_no_image_is_not_written(tmp_path, pixels):
+    with pytest.raises(jrf.InputError):
+        jrf.write(pixels, tmp_path / "a.tif")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jp2", "a.nii"])
+def test_a_lazy_image_is_written_to_a_format_without_chunks(tmp_path, rng, name):
+    pixels = rng.integers(0, 255, (20, 30), np.uint8)
+    jrf.write(jrf.Image(pixels).deferred(), tmp_path / name)
+    assert_array_equal(jrf.read(tmp_path / name), pixels)
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
 def test_pictures_are_turned_upright(tmp_path, rng, name, orientation):
