@@ -186,10 +186,8 @@ class StructuralSimilarity:
         >>> round(StructuralSimilarity().score(image[None], image, Workers(1)), 4)
         1.0
         """
-        taps, local = (
-            filters.gaussian(1.5, 5).astype(np.float32),
-            filters.volume(np.empty_like(fused)),
-        )
+        taps = filters.gaussian(1.5, 5).astype(np.float32)
+        local = filters.volume(np.empty_like(fused))
         total = 0.0
         for source in filters.volumes(sources):
             images = source, filters.volume(fused)

@@ -3,29 +3,20 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import jrf
+from jrf.cli import options as o
 from jrf.cli import terminal
-from jrf.cli.options import (
-    RULES,
-    Json,
-    MaxMemory,
-    OutputFile,
-    Overwrite,
-    Quiet,
-    Threads,
-    check_new,
-    place,
-)
 
 Sources = Annotated[list[Path], Argument(help="Images that are aligned.")]
 
 
 def fuse(
+    context: Context,
     files: Sources,
-    output: OutputFile,
-    rule: Annotated[str, Option(help=f"{RULES}.")] = "default",
+    output: o.OutputFile,
+    rule: Annotated[str, Option(help=f"{o.RULES}.")] = "default",
     weight: Annotated[
         list[float] | None, Option(help="How much a file counts. Give one for each, in order.")
     ] = None,
@@ -35,10 +26,10 @@ def fuse(
     origins: Annotated[
         Path | None, Option("--map", help="Also write each region's source, as its place from 0.")
     ] = None,
-    threads: Threads = None,
-    max_memory: MaxMemory = None,
-    overwrite: Overwrite = False,
-    quiet: Quiet = False,
+    threads: o.Threads = None,
+    max_memory: o.MaxMemory = None,
+    overwrite: o.Overwrite = False,
+    quiet: o.Quiet = False,
 ) -> None:
     """Fuse images that are already aligned.
 
@@ -49,39 +40,24 @@ def fuse(
     from jrf.core.memory import Budget
     from jrf.io.atomic import staged
     from jrf.io.files import encode, read_within
-    from jrf.io.names import PICTURE_DEPTHS
 
     targets = [output, origins] if origins else [output]
     with terminal.working(quiet=quiet) as progress:
         for target in targets:
-            check_new(target, overwrite=overwrite)
+            o.check_new(target, overwrite=overwrite)
         with staged(targets, protected=files) as drafts:
             progress("Fusing", 0.1)
-            most, first = (
-                Budget.of(max_memory).pixels / len(files),
-                place(polarity, files, "--polarity"),
-            )
+            most = Budget.of(max_memory).pixels / len(files)
+            first = o.place(polarity, files, "--polarity")
             images = [read_within(file, most) for file in files]
-            fused = jrf.fuse(
-                images,
-                rule=rule,
-                weights=weight,
-                polarity=first,
-                threads=threads,
-                max_memory=max_memory,
-            )
+            options = o.forwarded(context, jrf.fuse, weights=weight, polarity=first)
+            fused = jrf.fuse(images, **options)
             progress("Writing", 0.8)
-            depths = PICTURE_DEPTHS.get(output.suffix.lower())
-            encode(
-                _whole(fused, depths[-1]) if depths and fused.dtype.kind == "f" else fused,
-                drafts[0],
-            )
+            encode(_storable(fused, output), drafts[0])
             if origins:
                 places = jrf.source_map(images, fused, threads=threads)
-                encode(
-                    places.changed(places.pixels.astype("u1" if len(files) < 256 else "u2")),
-                    drafts[1],
-                )
+                kind = "u1" if len(files) < 256 else "u2"
+                encode(places.changed(places.pixels.astype(kind)), drafts[1])
     if not quiet:
         terminal.say(f"Wrote {' and '.join(map(str, targets))}")
 
@@ -92,8 +68,8 @@ def score(
     metric: Annotated[
         list[str] | None, Option(help="qabf, mi, nmi, ag, mssim or a plugin's. It may be repeated.")
     ] = None,
-    threads: Threads = None,
-    as_json: Json = False,
+    threads: o.Threads = None,
+    as_json: o.Json = False,
 ) -> None:
     """Measure a fused image against its sources, by default with every built-in metric.
 
@@ -112,8 +88,13 @@ def score(
         terminal.say(f"{name:<6} {value:.4f}")
 
 
-def _whole(fused: "jrf.Image", size: int) -> "jrf.Image":
-    """A fusion from 0 to 1, over the whole range of unsigned integers of this many bytes."""
+def _storable(fused: "jrf.Image", file: Path) -> "jrf.Image":
+    """For a picture file, a fusion from 0 to 1 goes over the range of its largest integers."""
     import numpy as np
 
+    from jrf.io.names import PICTURE_DEPTHS
+
+    if fused.dtype.kind != "f" or file.suffix.lower() not in PICTURE_DEPTHS:
+        return fused
+    size = PICTURE_DEPTHS[file.suffix.lower()][-1]
     return fused.changed(np.rint(np.nan_to_num(fused.pixels) * (256**size - 1)).astype(f"u{size}"))

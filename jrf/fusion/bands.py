@@ -40,13 +40,13 @@ def fuse_bands(
     return _collapse(fine.mean(0) if base is None else base, bands, UNBOUNDED, workers)
 
 
-def salient(sources: Pixels, weights: Pixels, workers: Workers) -> Pixels:
+def salient(sources: Pixels, workers: Workers) -> Pixels:
     """At each level, the posterior mean of beta times each source's detail, from 0 to 255.
 
     It is the start for a fit in windows, which cannot set the low frequencies. Where sources show
     one structure with opposite contrast, the earliest sets the polarity.
     """
-    depth = n_bands(sources.shape[1:], 4)
+    depth, weights = n_bands(sources.shape[1:], 4), np.ones(len(sources), np.float32)
     return Salience(sources, weights).deeper(depth, workers).collapsed(workers)
 
 

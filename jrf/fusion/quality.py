@@ -59,14 +59,10 @@ def scores(
     threads: int | None,
 ) -> dict[str, float]:
     """Each metric's value, by its name."""
-    chosen = {
-        each if isinstance(each, str) else type(each).__name__: registry.get(
-            hookspecs.jrf_metrics, each
-        )
-        for each in ([metrics] if isinstance(metrics, str) else metrics)
-    }
+    chosen = {}
+    for each in [metrics] if isinstance(metrics, str) else metrics:
+        name = each if isinstance(each, str) else type(each).__name__
+        chosen[name] = registry.get(hookspecs.jrf_metrics, each)
     with Workers(threads) as workers:
         levels = stacked_levels(sources, fused, workers)[0]
-        return {
-            name: float(m.score(levels[:-1], levels[-1], workers)) for name, m in chosen.items()
-        }
+        return {key: float(m.score(levels[:-1], levels[-1], workers)) for key, m in chosen.items()}

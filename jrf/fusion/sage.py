@@ -129,9 +129,7 @@ class Sage:
         for source in sources:
             filters.inpaint(source, workers)
         if not self.coefficients:
-            return self._fit(
-                sources, bands.salient(sources, np.ones(len(sources), np.float32), workers), workers
-            )
+            return self._fit(sources, bands.salient(sources, workers), workers)
         finest: list[Estimate] = []
 
         def combine(details: Pixels) -> Pixels:
@@ -200,32 +198,26 @@ class _Layout:
         self.offsets = np.asarray(np.ravel_multi_index(tuple(within), self.padded))
 
     def pad(self, stack: Pixels) -> Pixels:
-        widths = [
-            (self.side, p - n - self.side) for n, p in zip(self.shape, self.padded, strict=True)
-        ]
+        ends = np.subtract(self.padded, self.shape) - self.side
+        widths = [(self.side, end) for end in ends]
         padded = np.pad(stack, [(0, 0), *widths], "symmetric").reshape(len(stack), -1)
         padded /= WHITE
         return padded
 
     def crop(self, flat: Pixels) -> Pixels:
-        return (
-            WHITE
-            * flat.reshape(self.padded)[tuple(slice(self.side, self.side + n) for n in self.shape)]
-        )
+        inner = tuple(slice(self.side, self.side + n) for n in self.shape)
+        return WHITE * flat.reshape(self.padded)[inner]
 
     def shifts(self, sliding: bool) -> list[Shape]:
+        side, ndim = self.side, len(self.shape)
         if sliding:
-            return list(product(range(self.side), repeat=len(self.shape)))
-        return [
-            tuple(k * 2**a % self.side for a in range(len(self.shape))) for k in range(self.side)
-        ]
+            return list(product(range(side), repeat=ndim))
+        return [tuple(k * 2**axis % side for axis in range(ndim)) for k in range(side)]
 
     def batches(self, shift: Shape) -> Iterator[tuple[Indices, Pixels]]:
         """The windows' first pixels (blocks, 16), and 0 for the repeats that fill a block."""
-        grid = (
-            self.side * np.indices(self.counts).reshape(len(shift), -1) + np.array(shift)[:, None]
-        )
-        corners = np.ravel_multi_index(tuple(grid), self.padded)
+        grid = self.side * np.indices(self.counts).reshape(len(shift), -1)
+        corners = np.ravel_multi_index(tuple(grid + np.array(shift)[:, None]), self.padded)
         spare = -len(corners) % LANES
         # The repeats come first, so that a scatter ends on the window that counts.
         counted = np.pad(np.ones(len(corners), np.float32), (spare, 0)).reshape(-1, LANES)

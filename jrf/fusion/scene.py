@@ -16,7 +16,7 @@ from jrf.core.threads import Workers
 from jrf.errors import InputError
 from jrf.fusion.settings import FUSION
 from jrf.fusion.sources import Source, fuse_sources, load_sources, scale_for, weighed
-from jrf.geometry import MatrixMap, PointMap
+from jrf.geometry import MatrixMap
 from jrf.hookspecs import ChunkFusion, FusionRule, LocalRule, SurveyingRule
 from jrf.io.inputs import naming
 from jrf.resampling.overview import pass_over, spread_boxes
@@ -48,19 +48,15 @@ def fuse_any(
             scene = plan.surveyed(surveyed, own)
             if isinstance(rule, SurveyingRule):
                 return scene, rule.survey(scene, own)
-        return scene, lambda part, box, workers: rule.fuse(part, workers)
+        return scene, lambda levels, box, workers: rule.fuse(levels, workers)
 
     def make(box: Box) -> Image:
         scene, fuse = prepared()
         outer = scene.around(box)
+        part = replace(grid, shape=lazy.shape_of(outer))
         with Workers(threads) as own:
-            whole = fuse_sources(
-                scene.parts(outer, own),
-                replace(grid, shape=lazy.shape_of(outer)),
-                rule,
-                own,
-                lambda part, workers: fuse(part, outer, workers),
-            )
+            parts = scene.parts(outer, own)
+            whole = fuse_sources(parts, part, rule, own, lambda levels: fuse(levels, outer, own))
         return whole.cropped(lazy.within(box, outer))
 
     plan, rgb = ChunkedScene.planned(sources, grid.shape, rule, budget), any(x.rgb for x in images)
@@ -85,23 +81,16 @@ class ChunkedScene:
     def planned(
         cls, sources: Sequence[Source], shape: Shape, rule: FusionRule, budget: Budget
     ) -> "ChunkedScene":
-        ndim, excess = (
-            len(shape),
-            math.prod(shape) * len(sources) / (FUSION[len(shape)].coarse_share * budget.pixels),
-        )
+        ndim, settings = len(shape), FUSION[len(shape)]
+        excess = math.prod(shape) * len(sources) / (settings.coarse_share * budget.pixels)
         deepest = int(math.log2(sorted(shape)[-2] / 8))
         depth = max(2, min(math.ceil(math.log2(excess) / ndim), deepest))  # targets are at level 2
-        margin = (
-            rule.margin if isinstance(rule, LocalRule) else max(FUSION[ndim].margin, 6 << depth)
-        )
+        margin = rule.margin if isinstance(rule, LocalRule) else max(settings.margin, 6 << depth)
         reads = [shrinkage(s.to_index, shape) if s.to_index else 1 for s in sources]
+        most_read = max(r * s.image.n_channels for r, s in zip(reads, sources, strict=True))
         colour = 2 * any(source.image.rgb for source in sources)
-        cost = (
-            0.7 * len(sources)
-            + colour
-            + max(r * s.image.n_channels for r, s in zip(reads, sources, strict=True)) / 2
-        )
-        chunk = budget.plan(shape, cost, (max(FUSION[ndim].unit, 1 << depth),) * ndim, margin)
+        cost = 0.7 * len(sources) + colour + most_read / 2
+        chunk = budget.plan(shape, cost, (max(settings.unit, 1 << depth),) * ndim, margin)
         return cls(sources, shape, rule, depth, margin, chunk)
 
     def surveyed(self, sources: Sequence[Source], workers: Workers) -> "ChunkedScene":
@@ -114,18 +103,9 @@ class ChunkedScene:
         for source, out in zip(sources, coarse, strict=True):
             assert source.scale
             small = pass_over(source.image, None, workers).overview
-            maps: list[PointMap | None] = [
-                to_grid,
-                source.to_index,
-                MatrixMap(small.to_full).inverse,
-            ]
-            warp(
-                source.scale.apply(small.pixels),
-                geometry.compose(*filter(None, maps)),
-                out,
-                workers,
-                cubic=False,
-            )
+            to_small = MatrixMap(small.to_full).inverse
+            to_index = geometry.compose(to_grid, *filter(None, [source.to_index]), to_small)
+            warp(source.scale.apply(small.pixels), to_index, out, workers, cubic=False)
             # What fills a gap comes from its very edge, which an overview does not show.
             gaps, alone = np.isnan(out), replace(scene, sources=[source])
             for box in lazy.boxes(self.shape, (32 << self.depth,) * len(self.shape)):

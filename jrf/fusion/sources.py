@@ -23,8 +23,8 @@ from jrf.resampling.resample import SHORT_TYPES, store, warp
 class Scale:
     """The linear map of an image's values onto grey levels from 0 to 255."""
 
-    offset: float = 0.0
-    span: tuple[float, float] = (0, 255)
+    offset: float
+    span: tuple[float, float]
 
     def apply(self, values: Array, out: Pixels | None = None) -> Pixels:
         """`values` come from ``Image.grey(offset=self.offset)``, or are of a short integer type."""
@@ -96,14 +96,14 @@ def fuse_sources(
     grid: Grid,
     rule: FusionRule,
     workers: Workers,
-    fuse: Callable[[Pixels, Workers], Pixels] | None = None,
+    fuse: Callable[[Pixels], Pixels] | None = None,
 ) -> Image:
     """Fuse onto a grid, in memory. `fuse` takes the place of the rule's own."""
     shape, eight_bit = grid.shape, all_eight_bit([source.image for source in sources])
     (levels, scales), known = load_sources(sources, shape, rule, workers), None
     if not any(filters.is_complete(each) for each in levels):
         known = np.isfinite(np.fmax.reduce(levels))
-    fused = np.require((fuse or rule.fuse)(levels, workers), np.float32, ["C", "W"])
+    fused = np.require(fuse(levels) if fuse else rule.fuse(levels, workers), np.float32, ["C", "W"])
     del levels
     if fused.shape != shape:
         raise InputError(f"The fusion rule returned the shape {fused.shape} instead of {shape}.")

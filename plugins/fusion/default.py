@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from jrf import InputError, Scene, Workers, filters, kernels
-from jrf.core.arrays import Box, Floats, Pixels
+from jrf.core.arrays import Box, Pixels
 from jrf.fusion import bands
 from jrf.fusion.settings import FUSION
 from jrf.fusion.whole import fuse_as_one_chunk
@@ -215,15 +215,13 @@ class DefaultRule:
             scene.fill(sources, box, workers)
             own = None if base is None else scene.cut(base, box)
             start = split(sources, workers).collapsed(workers, own)
-            return self._finish(sources, start, workers, spreads)
+            fused = self._fit(sources, start, weights, workers)
+            return targets.keep_targets(sources, fused, weights, workers, spreads)
 
         return fuse
 
-    def _finish(
-        self, sources: Pixels, start: Pixels, workers: Workers, spreads: Floats | None
-    ) -> Pixels:
+    def _fit(self, sources: Pixels, start: Pixels, weights: Pixels, workers: Workers) -> Pixels:
         previous = fused = start
-        weights = weights_for(self.weights, sources)
         side = self.window or FUSION[fused.ndim].window
         spare: list[Pixels] = []
         for count in range(self.iterations):
@@ -236,4 +234,4 @@ class DefaultRule:
             if previous is not fused:
                 spare.append(previous)
             previous, fused = fused, out
-        return targets.keep_targets(sources, fused, weights, workers, spreads)
+        return fused

@@ -44,9 +44,8 @@ def noise_level(image: Pixels) -> float:
     if len(detail) < DENOISING.n_blocks // 16:
         return 0.0
     levels = np.sort(np.sort(detail.reshape(len(detail), -1))[:, detail[0].size // 2]) / 4.05
-    return (
-        float(levels[len(levels) * 2 // 3]) if levels[len(levels) // 10] > DENOISING.dense else 0.0
-    )
+    dense = levels[len(levels) // 10] > DENOISING.dense
+    return float(levels[len(levels) * 2 // 3]) if dense else 0.0
 
 
 def without_tails(image: Pixels, level: float, workers: Workers) -> Pixels:
@@ -56,10 +55,7 @@ def without_tails(image: Pixels, level: float, workers: Workers) -> Pixels:
     scale2, dof = np.float32((DENOISING.spread * level) ** 2), DENOISING.dof
 
     def step(start: int) -> None:
-        own, pilot = (
-            image.reshape(-1)[start : start + DENOISING.chunk],
-            out.reshape(-1)[start : start + DENOISING.chunk],
-        )
+        own, pilot = (each.reshape(-1)[start : start + DENOISING.chunk] for each in (image, out))
         np.copyto(pilot, own, where=np.isnan(pilot))
         gap = own - pilot
         pilot += gap * np.float32(DENOISING.slope * dof) / (dof + gap * gap / scale2)
