@@ -36,6 +36,7 @@ RESPONSES = np.array(
     ],
     np.float32,
 )
+BLURS, GRAINS = (1, 1, 3, 1), (0.01, 0.01, 0.01, 0.08)  # each sensor's smoothing passes and noise
 
 
 def landscape(shape: Shape = (384, 512), *, seed: int = 0) -> list[Pixels]:
@@ -78,9 +79,7 @@ def landscape(shape: Shape = (384, 512), *, seed: int = 0) -> list[Pixels]:
             sizes = rng.integers(3, 5 + int(side / 40), len(shape))
             ground[tuple(slice(c, c + n) for c, n in zip(centre, sizes, strict=True))] = kind
     texture, images = (smooth(3) + smooth(9)) * (ground < 5), []
-    for response, blurs, grain in zip(
-        RESPONSES, (1, 1, 3, 1), (0.01, 0.01, 0.01, 0.08), strict=True
-    ):
+    for response, blurs, grain in zip(RESPONSES, BLURS, GRAINS, strict=True):
         image = response[ground] * (1 + np.float32(0.06) * texture)
         for _ in range(blurs):
             image = filters.correlate(image, [[0.2, 0.6, 0.2]] * len(shape))
@@ -218,9 +217,8 @@ class Trial:
         """
         points, errors = geometry.lattice(self.images[0].shape), np.zeros((len(self.images),) * 2)
         for source, target in permutations(range(len(self.images)), 2):
-            truth = geometry.apply(
-                np.linalg.solve(self.to_scene[target], self.to_scene[source]), points
-            )
+            matrix = np.linalg.solve(self.to_scene[target], self.to_scene[source])
+            truth = geometry.apply(matrix, points)
             found = map_points(points, source=source, target=target)
             errors[source, target] = np.linalg.norm(found - truth, axis=1).mean()
         return np.nan_to_num(errors, nan=np.inf)
@@ -312,9 +310,8 @@ def displace(
         moves.append(centre @ linalg.expm(np.tensordot(angles, turns, 1)) @ stretch)
     for share in np.arange(1, 0.1, -0.01):
         kept = tuple(int(n) for n in shape * share)
-        to_scene: list[Floats] = [
-            move @ geometry.scaling(ones, (1 - np.array(kept)) / 2) for move in moves
-        ]
+        from_middle = geometry.scaling(ones, (1 - np.array(kept)) / 2)
+        to_scene: list[Floats] = [move @ from_middle for move in moves]
         reached = np.concatenate([geometry.apply(m, geometry.corners(kept)) for m in to_scene])
         if not crop or ((reached >= 0) & (reached <= shape - 1)).all():
             break

@@ -257,9 +257,8 @@ class Formation:
         patches, joint = found.patches, None
         if self.joint and found.joint:
             joint = self.joint.summarise(patches.joint, found.joint, learn_dof=self.learn_dof)
-        return joint, self.noise.summarise(
-            patches.distortion(), found.noise, learn_dof=self.learn_dof
-        )
+        noise = self.noise.summarise(patches.distortion(), found.noise, learn_dof=self.learn_dof)
+        return joint, noise
 
     def maximise(self, summaries: Sequence[Summary]) -> Self:
         """Do the M-step of both mixtures (eqs. 14 to 16, with the latent weights).

@@ -332,7 +332,7 @@ class Mixture:
         shifts = first / total * (not self.centred)
         scatter = moments[:, :-1, :-1] - first[:, :, None] * shifts[:, None]
         ndim = shifts.shape[1]
-        roots = np.sqrt(floor * np.ones(shifts.shape[1]))
+        roots = np.sqrt(floor * np.ones(ndim))
         units = roots * roots[:, None]
         variances, axes = np.linalg.eigh(scatter / counts[:, None, None] / units)
         # The sums are single precision, so a far outlier needs a floor in proportion.

@@ -27,23 +27,20 @@ def demo(
     with terminal.working() as progress:
         check_new(output, overwrite=overwrite or output == PICTURE)
         progress("Drawing", 0)
-        trial = displace(
-            landscape((480, 560), seed=seed), shift=10, degrees=6, scale=0.03, seed=seed
-        )
-        views = [
-            jrf.Image(each, name=name) for each, name in zip(trial.images, SENSORS, strict=True)
-        ]
+        scene = landscape((480, 560), seed=seed)
+        trial = displace(scene, shift=10, degrees=6, scale=0.03, seed=seed)
+        top = list(zip(SENSORS, trial.images, strict=True))
+        views = [jrf.Image(each, name=name) for name, each in top]
         start = time.perf_counter()
         result = jrf.register(views, progress=progress)
         seconds = time.perf_counter() - start
-        top = list(zip(SENSORS, trial.images, strict=True))
         bottom: list[tuple[str, Any]] = [
             ("before: three sensors as red, green and blue", np.dstack(trial.images[2::-1])),
             ("after", np.dstack(result.aligned[2::-1])),
             ("fused before", jrf.fuse(views)),
             ("fused after", result.fused),
         ]
-        jrf.write(jrf.Image(contact_sheet([top, bottom])), output)
+        jrf.write(contact_sheet([top, bottom]), output)
     before = trial.errors(lambda points, source, target: points)[0]
     errors = {"Before": before.tolist(), "After": trial.errors(result.map_points)[0].tolist()}
     terminal.show_verdicts(result, errors)

@@ -1,6 +1,7 @@
 """``jrf apply`` and ``jrf points``."""
 
 from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -95,7 +96,7 @@ def points(
 def _route(folders: Sequence[Path], sources: Sequence[str], target: str | None) -> "jrf.Route":
     if len(sources) != len(folders):
         raise InputError(f"Give one --source for each of the {len(folders)} results.")
-    route = None
+    routes = []
     for step, (folder, source) in enumerate(zip(folders, sources, strict=True), 1):
         result = jrf.load(folder)
         names = [grid.name for grid in result.grids]
@@ -104,7 +105,5 @@ def _route(folders: Sequence[Path], sources: Sequence[str], target: str | None) 
         for index in {start, result.reference if end is None else end}:
             if (verdict := result.verdicts[index]).status != "ok":
                 terminal.warn(f"{names[index] or index} is {verdict.status}. {verdict.reason}")
-        own = result.route(start, end)
-        route = route.then(own) if route else own
-    assert route is not None
-    return route
+        routes.append(result.route(start, end))
+    return reduce(jrf.Route.then, routes)

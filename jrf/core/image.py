@@ -132,8 +132,7 @@ class Image:
         if not all(isinstance(each, str | None) for each in (space, name)):
             raise InputError(f"The space is {space!r} and the name {name!r}. Give texts.")
         values = (array, matrix, channel_axis, rgb, usable, nodata, space, header, name, path)
-        for key, value in zip(self.__dataclass_fields__, values, strict=True):
-            object.__setattr__(self, key, value)
+        vars(self).update(zip(self.__dataclass_fields__, values, strict=True))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.pixels, dtype=dtype, copy=copy)
@@ -146,10 +145,8 @@ class Image:
     @property
     def channels(self) -> Array:
         """A view of the pixels as (n_channels, *shape). A lazy image is read whole."""
-        pixels: Array = np.asarray(self.loaded().pixels)
-        return (
-            pixels[None] if self.channel_axis is None else np.moveaxis(pixels, self.channel_axis, 0)
-        )
+        pixels, axis = np.asarray(self.loaded().pixels), self.channel_axis
+        return pixels[None] if axis is None else np.moveaxis(pixels, axis, 0)
 
     @property
     def shape(self) -> Shape:
@@ -330,9 +327,8 @@ class Image:
                 pixels = np.ma.masked_array(pixels, np.broadcast_to(hidden, pixels.shape))
             return pixels if axis is None else pixels[(slice(None),) * axis + (index[axis],)]
 
-        shape, chunks = (
-            self._laid_out(x, self.n_channels) for x in (grid.shape, chunk or grid.shape)
-        )
+        shape = self._laid_out(grid.shape, self.n_channels)
+        chunks = self._laid_out(chunk or grid.shape, self.n_channels)
         pixels = LazyArray(shape, self.dtype.newbyteorder("="), read, chunks, labels=labels)
         return self.changed(pixels, affine=grid.affine, space=grid.space, mask=None)
 
@@ -429,15 +425,10 @@ class Image:
         values : ndarray of float64, shape (n_values,)
             From a coarse lattice over the image, or from the middle of a lazy one. It may be empty.
         """
-        whole = (
-            self.cropped(tuple(slice(n // 2, n // 2 + 32) for n in self.shape))
-            if self.is_lazy
-            else self
-        )
-        steps = tuple(
-            slice(None, None, n // (32 if self.ndim == 2 else 12) + 1) for n in whole.shape
-        )
-        part = whole.cropped(steps)
+        middle = tuple(slice(n // 2, n // 2 + 32) for n in self.shape)
+        whole = self.cropped(middle) if self.is_lazy else self
+        count = 32 if self.ndim == 2 else 12
+        part = whole.cropped(tuple(slice(None, None, n // count + 1) for n in whole.shape))
         values, usable = part.channels[channel], part.usable
         with np.errstate(over="ignore"):
             sample = (values if usable is None else values[usable]).astype(float)

@@ -157,9 +157,8 @@ def grown(unit: Shape, shape: Shape, most: float, margin: int = 0) -> Shape:
     sides = list(map(min, unit, shape))
     while open_axes := [axis for axis, length in enumerate(shape) if sides[axis] < length]:
         axis, larger = min(reversed(open_axes), key=sides.__getitem__), sides.copy()
-        larger[axis] = min(
-            sides[axis] + unit[axis] * (1 + sides[axis] // unit[axis] // 16), shape[axis]
-        )
+        step = unit[axis] * (1 + sides[axis] // unit[axis] // 16)
+        larger[axis] = min(sides[axis] + step, shape[axis])
         if math.prod(min(s + 2 * margin, n) for s, n in zip(larger, shape, strict=True)) > most:
             break
         sides = larger

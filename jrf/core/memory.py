@@ -26,10 +26,9 @@ class Budget:
     def of(cls, memory: Memory) -> Self:
         """From bytes, or a text such as "2GiB" or "500M". By default, half of the machine's."""
         if memory is None:
-            sysconf = getattr(os, "sysconf", None)
-            return cls(
-                sysconf("SC_PHYS_PAGES") * sysconf("SC_PAGE_SIZE") // 2 if sysconf else 2**33
-            )
+            if not hasattr(os, "sysconf"):
+                return cls(2**33)
+            return cls(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2)
         parts = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", str(memory).lower())
         if parts:
             number, prefix, binary = parts.groups()

@@ -239,8 +239,7 @@ class Mass:
     def _set(self, frame: tuple[Hashable, ...], sets: NDArray[np.uint64], masses: Floats) -> None:
         focal = np.flatnonzero(masses.reshape(len(sets), -1).any(1))
         order = focal[sets[focal].argsort()]
-        for name, value in (("frame", frame), ("sets", sets[order]), ("masses", masses[order])):
-            object.__setattr__(self, name, value)
+        vars(self).update(frame=frame, sets=sets[order], masses=masses[order])
 
 
 def combine(first: Mass, *others: Mass) -> Mass:

@@ -68,9 +68,7 @@ class Views:
         white = 1 if fused.dtype == np.uint8 else 255
         smaller = (_small(fused, channel) for channel in range(fused.n_channels))
         channels = [self._cut(grey * white, to_small) for grey, to_small in smaller]
-        return [
-            _url(np.dstack(each) if fused.rgb else each[0]) for each in zip(*channels, strict=True)
-        ]
+        return [_url(np.dstack(x) if fused.rgb else x[0]) for x in zip(*channels, strict=True)]
 
     def _cut(self, levels: Pixels, to_index: PointMap) -> list[Pixels]:
         zoom = geometry.pixel_size(geometry.linearise(to_index, levels.shape))
@@ -110,10 +108,8 @@ def _small(image: Image, channel: int | None) -> tuple[Pixels, MatrixMap]:
 
 
 def _url(levels: Array) -> str:
-    buffer = io.BytesIO()
-    PIL.Image.fromarray(np.fmax(levels, 0).clip(0, 255).astype(np.uint8)).save(
-        buffer, "JPEG", quality=85
-    )
+    buffer, pixels = io.BytesIO(), np.fmax(levels, 0).clip(0, 255).astype(np.uint8)
+    PIL.Image.fromarray(pixels).save(buffer, "JPEG", quality=85)
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
@@ -162,8 +158,7 @@ def contact_sheet(
     for row, panels in enumerate(rows):
         for column, (text, pixels) in enumerate(panels):
             levels = (255 * np.nan_to_num(np.asarray(pixels)).clip(0, 1)).round().astype(np.uint8)
-            sheet.paste(PIL.Image.fromarray(levels), (column * width, row * height + caption))
-            PIL.ImageDraw.Draw(sheet).text(
-                (column * width + 2, row * height + 3), text, "black", font_size=15
-            )
+            x, y = column * width, row * height
+            sheet.paste(PIL.Image.fromarray(levels), (x, y + caption))
+            PIL.ImageDraw.Draw(sheet).text((x + 2, y + 3), text, "black", font_size=15)
     return np.asarray(sheet)

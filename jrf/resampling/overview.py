@@ -1,7 +1,7 @@
 """What jrf needs to know of all of a lazy image: a small copy, its range, and a sample."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,18 +41,14 @@ def overview_of(image: Image, channel: int | None, workers: Workers) -> Overview
     stored = [image.changed(each, mask=None) for each in image.pixels.levels]
     if image.mask is not None or not stored:
         return pass_over(image, channel, workers).overview
-    level = (
-        [each for each in stored if math.prod(each.shape) > settings.overview // 4] or [image]
-    )[-1]
+    large = [each for each in stored if math.prod(each.shape) > settings.overview // 4]
+    level = large[-1] if large else image
     found = pass_over(level, channel, workers).overview
     # Writers round the lengths of their levels up or down, and average whole pixels.
     ratios = np.divide(image.shape, level.shape)
-    ratios = np.where(
-        np.abs(ratios.round() * level.shape - image.shape) < ratios, ratios.round(), ratios
-    )
-    return Overview(
-        found.pixels, geometry.scaling(ratios, (ratios - 1) / 2) @ found.to_full, found.offset
-    )
+    whole = np.abs(ratios.round() * level.shape - image.shape) < ratios
+    ratios = np.where(whole, ratios.round(), ratios)
+    return replace(found, to_full=geometry.scaling(ratios, (ratios - 1) / 2) @ found.to_full)
 
 
 def pass_over(image: Image, channel: int | None, workers: Workers) -> Pass:
@@ -77,9 +73,8 @@ def _read_all(image: Image, channel: int | None, workers: Workers) -> Pass:
     shape, halvings = image.shape, _halvings(image.shape, geometry.spacings(image.affine))
     steps, settings = np.prod([[1] * image.ndim, *halvings], 0), RESAMPLING[image.ndim]
     small = np.empty(-(-np.array(shape) // steps), np.float32)
-    places = (
-        filters.spread_places(math.prod(shape) - 2, filters.STRETCH.sample) + np.arange(3)[:, None]
-    )
+    firsts = filters.spread_places(math.prod(shape) - 2, filters.STRETCH.sample)
+    places = firsts + np.arange(3)[:, None]
     indices = np.array(np.unravel_index(places.ravel(), shape))
     neighbours, extremes = np.empty(places.size, np.float32), [np.nan, np.nan]
     wanted = spread_boxes(shape, settings.patch, settings.n_patches)
@@ -89,9 +84,8 @@ def _read_all(image: Image, channel: int | None, workers: Workers) -> Pass:
     chunk = np.minimum(-(-np.array(image.chunk_shape) // steps) * steps, shape)
     chunk = lazy.grown(tuple(chunk.tolist()), shape, settings.overview / image.n_channels)
     # Sorted by chunk, the sample's pixels in each are one run.
-    homes = np.ravel_multi_index(
-        tuple(indices // np.c_[list(chunk)]), tuple(-(-np.array(shape) // chunk))
-    )
+    counts = -(-np.array(shape) // chunk)
+    homes = np.ravel_multi_index(tuple(indices // np.c_[list(chunk)]), tuple(counts))
     order = np.argsort(homes, kind="stable")
     homes = homes[order]
 

@@ -40,9 +40,8 @@ def everywhere(to_index: PointMap, shape: Shape, workers: Workers) -> Pixels:
 def _widest_shift(to_index: PointMap, shape: Shape) -> int:
     """By how well four points along each axis predict the one in their middle, at some probes."""
     ndim, settings = len(shape), RESAMPLING[len(shape)]
-    probes: Floats = np.random.default_rng(0).random((settings.n_probes, ndim)) * (
-        np.array(shape) - 1
-    )
+    shares = np.random.default_rng(0).random((settings.n_probes, ndim))
+    probes: Floats = shares * (np.array(shape) - 1)
     middles, around = to_index(probes), np.multiply.outer([-1.5, -0.5, 0.5, 1.5], np.eye(ndim))
     for shift in range(settings.widest, 0, -1):
         points = probes + 2**shift * around[:, :, None]

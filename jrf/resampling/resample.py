@@ -41,8 +41,9 @@ def resample(
         places = np.empty(shape, np.int32)
         sample(np.empty(image.shape, np.float32), to_index, places, workers)
         known = places >= 0 if usable is None else (places >= 0) & usable.take(places)
+        blank = np.array(np.nan if dtype.kind == "f" else 0, dtype)
         for source, target in zip(image.channels, out.channels, strict=True):
-            target[...] = np.where(known, source.take(places), _blank(dtype))
+            target[...] = np.where(known, source.take(places), blank)
     else:
         cubic = interpolation == "cubic"
         for channel, target in enumerate(out.channels):
@@ -171,7 +172,3 @@ def _limits(integers: Array) -> tuple[float, float]:
     """The lowest and highest floats that the array's type holds."""
     limits = np.iinfo(integers.dtype)
     return limits.min, limits.max if integers.itemsize < 8 else np.nextafter(float(limits.max), 0)
-
-
-def _blank(dtype: np.dtype[np.generic]) -> Array:
-    return np.array(np.nan if dtype.kind == "f" else 0, dtype)

@@ -148,11 +148,8 @@ class Route:
             raise InputError(f"There is no interpolation {interpolation!r}. Choose from {choices}.")
         budget = Budget.of(max_memory)
         moving, route = inputs.as_image(image, "image", budget.pixels), self
-        if (
-            moving.space
-            and moving.space == self.source.space
-            and moving.ndim == len(self.source.shape)
-        ):
+        same_space = moving.space and moving.space == self.source.space
+        if same_space and moving.ndim == len(self.source.shape):
             route = replace(self, source=moving.grid)
         elif moving.shape != self.source.shape:
             raise InputError(
@@ -348,12 +345,8 @@ def part_for(image: Image, to_index: PointMap, box: Box) -> tuple[Image, PointMa
     # Outside the image any small part will do, since none of it is used.
     low = np.fmin.reduce(reached, initial=np.inf).clip(0, last - 1).astype(int)
     high = np.fmax.reduce(reached, initial=0).clip(low + 1, last).astype(int)
-    own = lazy.widened(
-        tuple(map(slice, low.tolist(), high.tolist())),
-        margin,
-        image.shape,
-        RESAMPLING[image.ndim].alignment,
-    )
+    inner = tuple(map(slice, low.tolist(), high.tolist()))
+    own = lazy.widened(inner, margin, image.shape, RESAMPLING[image.ndim].alignment)
     to_part = MatrixMap(geometry.scaling(ones, -lazy.starts_of(own)))
     return image.cropped(own), geometry.compose(from_box, to_part)
 
