@@ -25,7 +25,9 @@ from jrf.hookspecs import Family as Family
 from jrf.hookspecs import FusionRule as FusionRule
 from jrf.hookspecs import LearningFamily as LearningFamily
 from jrf.hookspecs import LocalRule as LocalRule
+from jrf.hookspecs import Matcher as Matcher
 from jrf.hookspecs import Metric as Metric
+from jrf.hookspecs import Pair as Pair
 from jrf.hookspecs import Placement as Placement
 from jrf.hookspecs import PreparingRule as PreparingRule
 from jrf.hookspecs import Scene as Scene
@@ -38,10 +40,13 @@ from jrf.io.files import read as read
 from jrf.io.files import read_frames as read_frames
 from jrf.io.files import write as write
 from jrf.mixture import Mixture as Mixture
+from jrf.registration.quality.distances import Distances as Distances
+from jrf.registration.quality.verdict import TiePoints as TiePoints
 from jrf.registration.quality.verdict import Verdict as Verdict
 from jrf.registration.record import Model as Model
 from jrf.resampling.route import Route as Route
 from jrf.ties import Match as Match
 from jrf.ties import Scan as Scan
+from jrf.ties import Ties as Ties
 
 def _submodule(package: str, name: str) -> object: ...

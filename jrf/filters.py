@@ -393,3 +393,44 @@ def to_levels(values: Array, span: tuple[float, float], out: Pixels | None = Non
     low, high = nonempty_span(*span)
     kernels.to_levels(values.ravel(), low, 255 / (high - low), out.reshape(-1))
     return out
+
+
+def directions(image: Pixels, *, centred: bool = True) -> Pixels:
+    """Edge directions without sign or contrast, which different sensors share.
+
+    Parameters
+    ----------
+    image : ndarray of float32, 2-D or 3-D
+        With a range of about 1. NaN is missing, and gives 0 within 2 pixels.
+    centred : bool, default True
+        Whether to take off the mean direction nearby, which any two stripes would share.
+
+    Returns
+    -------
+    field : ndarray of float32, shape (2 or 5, *image.shape)
+        The gradient's outer product less its trace, over the gradient's usual size nearby. In 2-D
+        that is the sine and the cosine of twice its angle.
+
+    Examples
+    --------
+    >>> image = np.float32(np.arange(20) > 9) * np.ones((20, 1), np.float32)
+    >>> bool(np.allclose(directions(image), directions(1 - image), atol=0.01))
+    True
+    """
+    field = np.empty((2 if image.ndim == 2 else 5, *image.shape), np.float32)
+    kernels.orientation_field(volume(image), 15 if image.ndim == 2 else 7, centred, volumes(field))
+    return field
+
+
+def local_maximum(image: Array) -> Array:
+    """The largest value within one pixel, for every pixel that is not on the border.
+
+    Examples
+    --------
+    >>> local_maximum(np.arange(12).reshape(3, 4)).tolist()
+    [[10, 11]]
+    """
+    for axis in range(image.ndim):
+        along = image.swapaxes(0, axis)
+        image = np.maximum(np.maximum(along[:-2], along[2:]), along[1:-1]).swapaxes(0, axis)
+    return image

@@ -1,6 +1,6 @@
 """Maps between coordinates. Points are (n, ndim) in array order, with pixel centres at integers."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import combinations, product
@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jrf.core.arrays import Floats, Shape
+
+MOTIONS = ("shift", "turn", "zoom", "shear", "tilt")
 
 PointMap = Callable[[Floats], Floats]
 
@@ -335,7 +337,7 @@ def scaling(factors: ArrayLike, offset: ArrayLike = 0.0) -> Floats:
     [[2.0, 0.0, 10.0], [0.0, 3.0, 20.0], [0.0, 0.0, 1.0]]
     """
     diagonal = np.asarray(factors, float)
-    matrix = np.eye(len(diagonal) + 1)
+    matrix = _identity(len(diagonal) + 1).copy()
     matrix[:-1, :-1] *= diagonal
     matrix[:-1, -1] = offset
     return matrix
@@ -382,6 +384,20 @@ def spacings(matrix: Floats) -> Floats:
     """
     lengths: Floats = np.sqrt((matrix[:-1, :-1] ** 2).sum(0))
     return lengths
+
+
+def bounds(matrix: Floats, shape: Shape) -> Floats:
+    """(2, ndim): the lowest and highest corner of the box around a mapped grid.
+
+    Where a homography has its horizon within the grid, its tangent at the centre is taken.
+    """
+    points = corners(shape)
+    if not is_affine(matrix):
+        depths = points @ matrix[-1, :-1] + matrix[-1, -1]
+        if depths.min() * depths.max() <= 0.1 * depths.mean() ** 2:
+            matrix = tangent(matrix, points.mean(0))
+    reached = apply(matrix, points)
+    return np.array([reached.min(0), reached.max(0)])
 
 
 def corners(shape: Shape) -> Floats:
@@ -691,3 +707,24 @@ class LinearModel:
 @cache
 def _identity(size: int) -> Floats:
     return np.eye(size)
+
+
+def tangent(matrix: Floats, point: Floats) -> Floats:
+    """The affine matrix that agrees with a homogeneous one near a point."""
+    if is_affine(matrix):
+        return matrix
+    depth, there = matrix[-1, :-1] @ point + matrix[-1, -1], apply(matrix, point)
+    out = np.eye(len(matrix))
+    out[:-1, :-1] = (matrix[:-1, :-1] - np.outer(there, matrix[-1, :-1])) / depth
+    out[:-1, -1] = there - out[:-1, :-1] @ point
+    return out
+
+
+def basis_of(motions: Collection[str], ndim: int) -> Floats:
+    """The generators of some motions, the simplest first."""
+    return _basis(tuple(each for each in MOTIONS if each in motions), ndim)
+
+
+@cache
+def _basis(motions: tuple[str, ...], ndim: int) -> Floats:
+    return np.concatenate([generators(each, ndim) for each in motions])

@@ -5,7 +5,7 @@ returns a mapping from names to factories, which jrf calls without arguments. Co
 immutable, and may be called from several threads at once.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -14,7 +14,7 @@ import pluggy
 from jrf.core.arrays import Box, Floats, Pixels, Shape
 from jrf.core.method import Method
 from jrf.core.threads import Workers
-from jrf.ties import Matches, Scan
+from jrf.ties import Matches, Scan, Ties
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -414,7 +414,7 @@ class TransformModel(Protocol):
     These are optional:
 
     ``wider = None``
-        The name of a model that is fitted as a check. The verdict says if it would move an image.
+        The name of a model whose coarse alignment is tried where this one's matches nothing.
     ``linear_start = None``
         The name of a model that makes the coarse alignment in its place.
     ``ndims = (2, 3)``
@@ -463,6 +463,103 @@ class TransformModel(Protocol):
         -------
         transform : Transform
             The same map.
+        """
+
+
+class Pair(Protocol):
+    """A fixed and a moving image, as a `Matcher` is shown them. They have the indices 0 and 1.
+
+    Both lie in one frame of square pixels, where their headers or the user's start put them.
+
+    Examples
+    --------
+    >>> from jrf.testing import check_matcher
+    >>> class Centres:
+    ...     effort = 1
+    ...     def propose(self, pair, motions, workers):
+    ...         matrix = np.eye(pair.ndim + 1)
+    ...         matrix[:-1, -1] = pair.boxes[1].mean(0) - pair.boxes[0].mean(0)
+    ...         yield matrix
+    >>> check_matcher(Centres())
+    """
+
+    @property
+    def ndim(self) -> int:
+        """The number of spatial axes: 2 or 3."""
+
+    @property
+    def boxes(self) -> Floats:
+        """(2, 2, ndim): each image's lowest and highest corner, in the frame."""
+
+    @property
+    def pixels(self) -> tuple[float, float]:
+        """The size of each image's own pixels, in the frame. Reading more finely gains nothing."""
+
+    @property
+    def max_shift(self) -> float:
+        """How far the moving image's centre may move in the frame. It is usually infinite."""
+
+    def read(self, index: int, to_frame: Floats, shape: Shape, *, rim: bool = False) -> Pixels:
+        """Sample one image on a grid, smoothed to suit its spacing.
+
+        Parameters
+        ----------
+        index : int
+            0 for the fixed image, or 1 for the moving one.
+        to_frame : ndarray of float64, shape (ndim + 1, ndim + 1)
+            From the grid's indices to the frame.
+        shape : tuple of int
+            That of the grid.
+        rim : bool, default False
+            Whether to keep a flat black or white surround. Otherwise it and its edge are missing.
+
+        Returns
+        -------
+        values : ndarray of float32
+            From about 0 to 1, and NaN where they are missing.
+        """
+
+
+@runtime_checkable
+class Matcher(Protocol):
+    """A way to guess where one image lies against another.
+
+    Every installed matcher is asked, the cheapest first, for images that are not yet matched
+    beyond doubt. jrf refits and scores each proposal on ties of its own, so a wrong one does no
+    harm.
+
+    Examples
+    --------
+    >>> from jrf.testing import check_matcher
+    >>> check_matcher("keypoints", ndims=[2])
+    """
+
+    @property
+    def effort(self) -> float:
+        """About the milliseconds that it takes for a small pair.
+
+        Up to 20, it is also asked where a match covers only a part of the overlap.
+        """
+
+    def propose(
+        self, pair: Pair, motions: Collection[str], workers: Workers
+    ) -> Iterable[Floats | Ties]:
+        """Give a few placements, the likeliest first. jrf stops asking once one is beyond doubt.
+
+        Parameters
+        ----------
+        pair : Pair
+            The images. A matcher that cannot take their ``ndim`` proposes nothing.
+        motions : collection of str
+            What the transform model can do, in the words of `LinearModel`.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        proposals : iterable of ndarray or Ties
+            Each is a matrix (ndim + 1, ndim + 1) from a point of the fixed image to the same
+            point of the moving one, both in the frame; or such points as ties, with any outliers.
         """
 
 
@@ -844,6 +941,27 @@ def jrf_transform_models() -> Mapping[str, Callable[..., TransformModel]]:
     ... def jrf_transform_models():
     ...     return {"scale": lambda: LinearModel(("shift", "zoom"))}
     >>> isinstance(jrf_transform_models()["scale"](), TransformModel)
+    True
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def jrf_matchers() -> Mapping[str, Callable[..., Matcher]]:
+    """Offer matchers. `jrf.register` asks all that are installed.
+
+    Returns
+    -------
+    factories : mapping of str to callable
+        Each makes a `Matcher` when it is called without arguments.
+
+    Examples
+    --------
+    >>> from jrf.plugins.matchers.keypoints import Keypoints
+    >>> @hookimpl
+    ... def jrf_matchers():
+    ...     return {"large-keypoints": lambda: Keypoints(effort=200, side=1024)}
+    >>> isinstance(jrf_matchers()["large-keypoints"](), Matcher)
     True
     """
     raise NotImplementedError

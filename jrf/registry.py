@@ -20,6 +20,7 @@ KINDS: dict[Hook[Any], tuple[str, type]] = {
     hookspecs.jrf_mixture_families: ("mixture family", hookspecs.Family),
     hookspecs.jrf_cost_terms: ("cost term", hookspecs.CostTerm),
     hookspecs.jrf_transform_models: ("transform model", hookspecs.TransformModel),
+    hookspecs.jrf_matchers: ("matcher", hookspecs.Matcher),
     hookspecs.jrf_fusion_rules: ("fusion rule", hookspecs.FusionRule),
     hookspecs.jrf_metrics: ("metric", hookspecs.Metric),
     hookspecs.jrf_placements: ("placement", hookspecs.Placement),
@@ -132,6 +133,8 @@ def get(hook: Hook[Component], wanted: str | Component) -> Component:
             component = factory()
         except Exception as error:
             raise InputError(f"The {kind} {wanted!r} cannot be made: {error!r}") from error
+        if wanted.removeprefix(f"{BUILT_IN}:") in built_in().factories[hook]:
+            return cast(Component, component)  # since the test of a protocol is slow
     if isinstance(component, type) or not isinstance(component, protocol):
         raise InputError(
             f"{wanted!r} is not a {kind}. "

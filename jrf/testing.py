@@ -20,6 +20,7 @@ from jrf.registration.data.group import Group
 from jrf.registration.data.models import model_of, ndims_of
 from jrf.registration.data.pyramid import Pyramid
 from jrf.registration.data.windows import Windows
+from jrf.registration.matching.pair import ImagePair, View
 from jrf.registration.optimize.newton import accumulate
 from jrf.registration.optimize.refine import refine
 from jrf.registration.settings import Context
@@ -29,6 +30,7 @@ __all__ = [
     "check_cost_term",
     "check_family",
     "check_fusion_rule",
+    "check_matcher",
     "check_metric",
     "check_placement",
     "check_plugin",
@@ -67,6 +69,7 @@ def check_plugin(owner: str) -> None:
         "mixture family": check_family,
         "cost term": check_cost_term,
         "transform model": check_transform_model,
+        "matcher": check_matcher,
         "fusion rule": check_fusion_rule,
         "metric": check_metric,
         "placement": check_placement,
@@ -227,6 +230,53 @@ def check_transform_model(
             penalty = moved.penalty().toarray()
             _close(penalty, penalty.T, 1e-9, "The penalty must be symmetric.")
             _require(np.linalg.eigvalsh(penalty)[0] > -1e-9, "The penalty must not be negative.")
+
+
+def check_matcher(matcher: str | jrf.Matcher, *, ndims: Sequence[int] = (2, 3)) -> None:
+    """Check a matcher.
+
+    Its proposals must be finite matrices or ties, the same on any number of threads, for blank
+    images too. For two shifted copies of a scene, none may lead the opposite way unless another
+    leads the right way. It may propose nothing.
+
+    Parameters
+    ----------
+    matcher : str or Matcher
+        A name, or the component itself.
+    ndims : sequence of int, default (2, 3)
+        The numbers of spatial axes to try.
+
+    Raises
+    ------
+    AssertionError
+        With the promise that is broken.
+
+    Examples
+    --------
+    >>> check_matcher("grid", ndims=[2])
+    """
+    own = registry.get(hookspecs.jrf_matchers, matcher)
+    _require(own.effort >= 0, "effort must be a number from 0 up.")
+    for ndim in ndims:
+        shape, identity = SHAPES[ndim], np.eye(ndim + 1)
+        shift, centre = np.array(shape) // 10, np.divide(shape, 2)
+        scene = _sources(tuple((shape + shift).tolist()))[0]
+        crops = scene[*(slice(n, None) for n in shift)], scene[*map(slice, shape)]
+        for images in (np.zeros_like(crops), np.array(crops)):
+            pyramids = [Pyramid.build(each, identity, SERIAL) for each in images]
+            group = Group.place(pyramids, [identity] * 2, model_of("translation"))
+            fixed, moving = View.all_of(group, [identity] * 2)
+
+            def matrices(workers: Workers, views: Sequence[View] = (fixed, moving)) -> list[Floats]:
+                found = own.propose(ImagePair(views[:1], views[1]), {"shift"}, workers)
+                return [x.fit({"shift"}) if isinstance(x, jrf.Ties) else x for x in found]
+
+            found = _repeatable(matrices)
+            usable = all(x.shape == identity.shape and np.isfinite(x).all() for x in found)
+            _require(usable, "A proposal must be ties, or a finite matrix (ndim + 1, ndim + 1).")
+        moves = [geometry.apply(each, centre) - centre for each in found]
+        right, opposite = (any(np.abs(x - to).max() < 2.5 for x in moves) for to in (shift, -shift))
+        _require(right or not opposite, "A proposal leads from the fixed image to the moving one.")
 
 
 def check_fusion_rule(rule: str | jrf.FusionRule, *, ndims: Sequence[int] = (2, 3)) -> None:

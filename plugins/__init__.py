@@ -13,6 +13,10 @@ from .costs.intensity import JointIntensity
 from .families import Gaussian, StudentT
 from .fusion.default import DefaultRule
 from .fusion.simple import Laplacian, Mean
+from .matchers.fourier import Fourier
+from .matchers.grid import Grid
+from .matchers.header import Extents, Start
+from .matchers.keypoints import Keypoints
 from .metrics import AverageGradient, EdgePreservation, MutualInformation, StructuralSimilarity
 from .placements import Correlation, Features, Nominal
 from .transforms.bspline import BSpline
@@ -38,6 +42,18 @@ def jrf_transform_models() -> Mapping[str, Callable[..., jrf.TransformModel]]:
         "affine": partial(jrf.LinearModel, motions[:4], wider="homography"),
         "homography": partial(jrf.LinearModel, motions, linear_start="affine", coarse=False),
         "bspline": BSpline,
+    }
+
+
+@jrf.hookimpl
+def jrf_matchers() -> Mapping[str, Callable[..., jrf.Matcher]]:
+    return {
+        "start": Start,
+        "extents": Extents,
+        "grid": Grid,
+        "keypoints": Keypoints,
+        "fourier": Fourier,
+        "fine-keypoints": partial(Keypoints, effort=60, side=512, count=1000),
     }
 
 

@@ -25,6 +25,8 @@ def register(
     fusion: str | FusionRule | None = None,
     masks: Iterable[ImageLike | None] | None = None,
     initial: Iterable[Any] | None = None,
+    mirror: bool = False,
+    max_shift: float | None = None,
     channel: int | None = None,
     frame: Frame = "reference",
     seed: int = 0,
@@ -41,7 +43,7 @@ def register(
         copied, so leave them unchanged until the result's `aligned` and `fused` have been computed.
     transform : str or TransformModel, default "auto"
         "translation", "rigid", "similarity", "affine", "homography", "bspline", or a plugin's
-        model. "auto" takes the simplest matrix that the images do not reject, or rigid for volumes
+        model. "auto" takes the simplest matrix that predicts the ties, or rigid for volumes
         with an affine.
     reference : int, default 0
         The image whose grid the outputs have. It has no special weight in the estimate.
@@ -59,7 +61,12 @@ def register(
     initial : iterable, optional
         For each image, None, or a matrix (ndim + 1, ndim + 1) or transform from any common
         coordinates into its world coordinates. Or the pixel indices (n_points, ndim) of the same
-        few points in each image.
+        few points in each image. A matrix may be a homography.
+    mirror : bool, default False
+        Whether an image may be the reflection of the others.
+    max_shift : float, optional
+        How far an image's centre may move from its start, against the reference. It is in pixels
+        of the coarser of the two.
     channel : int, optional
         The channel to register by, in images that have several. By default, the luminance of RGB
         and the mean of other channels.
@@ -114,7 +121,17 @@ def register(
     [[47.0, 60.0]]
     """
     chosen = Method.named(method)
-    settings = Settings(transform, chosen, mixture or chosen.mixture, fusion, channel, seed, frame)
+    settings = Settings(
+        transform,
+        chosen,
+        mixture or chosen.mixture,
+        fusion,
+        channel,
+        seed,
+        frame,
+        bool(mirror),
+        max_shift,
+    )
     settings.check()
     with Workers(threads, progress) as workers:
         workers.report("Reading", 0.0)

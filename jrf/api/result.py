@@ -34,6 +34,10 @@ class Result(Record):
     ----------
     verdicts : tuple of Verdict
         For each image, whether its alignment to the reference can be trusted.
+    ties : tuple of TiePoints
+        For each image, what is left of its misalignment, at points all over the overlap.
+    distances : tuple of Distances or None
+        For each image, its shift and error in mm, µm or metres; None if the images have no unit.
     transforms : tuple of callable
         For each image, the map of points (n_points, ndim) from the reference's world coordinates
         into its own. Each has ``inverse`` and ``@``, and ``matrix`` if it is one.
@@ -242,7 +246,7 @@ class Result(Record):
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     result.save(folder, report=False)
         ...     sorted(os.listdir(folder))
-        ['aligned', 'fused.tif', 'motion.csv', 'transforms.json']
+        ['aligned', 'fused.tif', 'motion.csv', 'ties', 'transforms.json']
         """
         contents = Contents(fuse, stack, header_only, export, report, format)
         atomic.check(Path(folder), overwrite=overwrite)

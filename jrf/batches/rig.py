@@ -18,14 +18,16 @@ from jrf.errors import InputError
 from jrf.geometry import MatrixMap
 from jrf.io import inputs
 from jrf.io.inputs import ImageLike
+from jrf.registration.align import Alignment
 from jrf.registration.data.group import Group
 from jrf.registration.data.models import model_of
 from jrf.registration.data.prepare import build_pyramids
 from jrf.registration.data.pyramid import Pyramid
-from jrf.registration.matching.measure import GroupEvidence
-from jrf.registration.quality.verdict import LARGEST_OK_ERROR, Alignment, Verdict, judge
+from jrf.registration.matching.forest import CoarseAlignment
+from jrf.registration.quality.verdict import TiePoints, Verdict
 from jrf.registration.record import Model
-from jrf.registration.settings import Context
+from jrf.registration.run import assess
+from jrf.registration.settings import QUALITY, Context
 
 OUTLIER = 3  # times the usual distance from the most central capture
 UNSTEADY = "The rig's captures do not agree on it to a pixel. Register each group on its own."
@@ -49,6 +51,7 @@ def combine(results: Sequence[Result]) -> Result:
         grids=tuple(Grid(shape, identity) for shape in shapes),
         from_frame=tuple(model.start(matrix, shapes[first.reference]) for matrix in matrices),
         verdicts=verdicts,
+        ties=(TiePoints.none(len(shapes[0])),) * len(shapes),
         fitted=Model(()),
         settings=replace(
             first.settings,
@@ -78,19 +81,19 @@ def follow(
         family = registry.get(hookspecs.jrf_mixture_families, "student-t")
         context = Context.of(Method(), family, len(frame), 0, workers)
         own = placed(build_pyramids(group, rig.settings.channel, context, placed))
-    everyone, connections = [list(range(len(group)))], GroupEvidence(own).connections()
-    found = Alignment(
-        own, model, everyone, connections, np.zeros(len(group)), np.zeros(len(group)), (), ()
-    )
+    everyone, context = [list(range(len(group)))], replace(context, reference=rig.reference)
+    coarse = CoarseAlignment(own, own.projections, everyone, everyone)
+    seen_verdicts, ties = assess(Alignment(coarse, own, model, np.zeros(len(group)), context))
     verdicts = [
-        fixed if fixed.status != "ok" else replace(seen, error=max(seen.error, fixed.error))
-        for fixed, seen in zip(rig.verdicts, judge(found, rig.reference), strict=True)
+        fixed if fixed.status != "ok" else replace(seen, error=math.hypot(seen.error, fixed.error))
+        for fixed, seen in zip(rig.verdicts, seen_verdicts, strict=True)
     ]
     return replace(
         rig,
         grids=tuple(image.grid for image in group),
         from_frame=moves,
         verdicts=tuple(verdicts),
+        ties=ties,
         images=tuple(group),
         threads=threads,
         max_memory=max_memory,
@@ -114,7 +117,7 @@ def _agreed(results: Sequence[Result], index: int) -> tuple[Floats, Verdict]:
     error = math.hypot(
         own.error / math.sqrt(near.sum()), float(np.sqrt(np.mean(gaps[central, near] ** 2)))
     )
-    unsteady = status == "ok" and error > LARGEST_OK_ERROR
+    unsteady = status == "ok" and error > QUALITY.too_simple
     verdict = Verdict("doubtful", error, UNSTEADY) if unsteady else replace(own, error=error)
     return matrices[near].mean(0), verdict
 

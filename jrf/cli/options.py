@@ -15,6 +15,10 @@ TRANSFORMS = "auto, translation, rigid, similarity, affine, homography, bspline,
 Transform = Annotated[str, Option(help=f"{TRANSFORMS}.")]
 Frame = Annotated[str, Option(help="What the output covers: reference, common or union.")]
 Channel = Annotated[int | None, Option(help="Register by this channel, from 0. All move together.")]
+Mirror = Annotated[bool, Option("--mirror", help="An image may be the others' reflection.")]
+MaxShift = Annotated[
+    float | None, Option(help="The most pixels that an image may move against the reference.")
+]
 Method = Annotated[str, Option(help="default, zhu2019, li2016 or orchard2010.")]
 Mixture = Annotated[str | None, Option(help="student-t, gaussian or a plugin's, for the method's.")]
 Fusion = Annotated[str | None, Option(help=f"In place of the method's: {RULES}.")]

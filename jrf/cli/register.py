@@ -20,6 +20,8 @@ def register(
     reference: Annotated[
         str, Option(help="The file whose grid the output has, or its place from 0.")
     ] = "0",
+    mirror: o.Mirror = False,
+    max_shift: o.MaxShift = None,
     frame: o.Frame = "reference",
     channel: o.Channel = None,
     nodata: Annotated[float | None, Option(help="The value of missing pixels.")] = None,

@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 import jrf
-from jrf.core.figures import for_json, in_pixels
+from jrf.core.figures import for_json, in_pixels, in_units
 from jrf.errors import AlignmentWarning, InputError
 
 BAD_INPUT, NOT_OK = 2, 3
@@ -53,8 +53,9 @@ def verdict_records(result: "jrf.Result") -> list[dict[str, Any]]:
             "status": v.status,
             "error": for_json(v.error),
             "reason": v.reason,
+            "distances": own and {**vars(own), "error": for_json(own.error)},
         }
-        for grid, v in zip(result.grids, result.verdicts, strict=True)
+        for grid, v, own in zip(result.grids, result.verdicts, result.distances, strict=True)
     ]
 
 
@@ -63,9 +64,13 @@ def show_verdicts(result: "jrf.Result", extra: Mapping[str, Sequence[float]] | N
     extra, rows = extra or {}, []
     for index, (grid, verdict) in enumerate(zip(result.grids, result.verdicts, strict=True)):
         figures = [*(column[index] for column in extra.values()), verdict.error]
-        pixels = map(in_pixels, figures)
-        rows.append([grid.name or str(index), verdict.status, *pixels, verdict.reason])
-    show_table(["Image", "Verdict", *extra, "Stated error", "Reason"], rows)
+        cells = list(map(in_pixels, figures))
+        if own := result.distances[index]:
+            cells[-1] += f" ({in_units(own.error, own.unit)})"
+            cells.append(in_units(own.shift, own.unit))
+        rows.append([grid.name or str(index), verdict.status, *cells, verdict.reason])
+    shift = ["Shift"] if result.distances[0] else []
+    show_table(["Image", "Verdict", *extra, "Stated error", *shift, "Reason"], rows)
 
 
 def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

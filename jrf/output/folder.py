@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePath
@@ -25,7 +25,7 @@ from jrf.io.names import (
     suffix_of,
 )
 from jrf.output import storage
-from jrf.output.tables import motion_table
+from jrf.output.tables import motion_table, ties_table
 from jrf.registration.record import Record
 from jrf.report import pages
 from jrf.report.pages import mosaic_page
@@ -69,6 +69,7 @@ def save_record(
     writers |= {
         "motion.csv": partial(write_text, motion_table(result)),
         storage.RECORD: partial(write_text, record),
+        **_ties(result),
     }
     sources = [*protected, *(image.path for image in result.images or () if image.path)]
     if contents.report and result.images and fused:
@@ -117,6 +118,16 @@ def _corrected(result: Record) -> tuple[Writers, Layouts]:
     return writers, [None] * len(writers)
 
 
+def _ties(result: Record) -> Writers:
+    stems = [_stem(grid.name, index)[0] for index, grid in enumerate(result.grids)]
+    reference, names = result.grids[result.reference], _unique((x, ".csv") for x in stems)
+    return {
+        f"ties/{name}": partial(write_text, ties_table(result.ties[index], reference))
+        for index, name in enumerate(names)
+        if index != result.reference
+    }
+
+
 def _exported(result: Record) -> Writers:
     writers: Writers = {}
     for index in range(len(result.grids)):
@@ -136,17 +147,27 @@ def _write_field(route: Route, file: Path) -> None:
 
 
 def _named(images: Sequence[Image], format: Format | None) -> dict[str, Image]:
-    """Each image's own file name, with a number added where two would be the same."""
-    named, taken = {}, set()
-    for index, image in enumerate(images):
-        given = PurePath(image.name or "").name or str(index)
-        own = suffix_of(given)
-        stem, (suffix, image) = given.removesuffix(own), in_format(image, "", format, own)
-        while (stem + suffix).casefold() in taken:
+    """Each image in a format, by its own file name."""
+    stems, own = zip(*(_stem(x.name, index) for index, x in enumerate(images)), strict=True)
+    found = (in_format(image, "", format, x) for image, x in zip(images, own, strict=True))
+    suffixes, formatted = zip(*found, strict=True)
+    return dict(zip(_unique(zip(stems, suffixes, strict=True)), formatted, strict=True))
+
+
+def _stem(name: str | None, index: int) -> tuple[str, str]:
+    """And its suffix."""
+    given = PurePath(name or "").name or str(index)
+    return given.removesuffix(suffix_of(given)), suffix_of(given)
+
+
+def _unique(parts: Iterable[tuple[str, str]]) -> list[str]:
+    """File names from stems and suffixes, with a number added where two would be the same."""
+    names: dict[str, str] = {}
+    for index, (stem, suffix) in enumerate(parts):
+        while (stem + suffix).casefold() in names:
             stem += f"-{index}"
-        taken.add((stem + suffix).casefold())
-        named[stem + suffix] = image
-    return named
+        names[(stem + suffix).casefold()] = stem + suffix
+    return list(names.values())
 
 
 def _write(image: Image, file: Path) -> None:

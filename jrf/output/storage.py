@@ -19,7 +19,7 @@ from jrf.errors import InputError
 from jrf.formation import Formation
 from jrf.io.files import read, read_frames
 from jrf.mixture import Mixture
-from jrf.registration.quality.verdict import Status, Verdict
+from jrf.registration.quality.verdict import Status, TiePoints, Verdict
 from jrf.registration.record import Model, Record, Settings
 
 FORMAT = 1
@@ -75,6 +75,10 @@ def record_of(result: Record, layouts: Sequence[dict[str, Any] | None]) -> dict[
             "frame": settings.frame,
             "seed": int(settings.seed),
         },
+        "search": {
+            "mirror": settings.mirror,
+            "max_shift": settings.max_shift and float(settings.max_shift),
+        },
         "images": [
             {
                 "name": grid.name,
@@ -84,9 +88,10 @@ def record_of(result: Record, layouts: Sequence[dict[str, Any] | None]) -> dict[
                 "transform": transform,
                 "verdict": {**asdict(verdict), "error": for_json(verdict.error)},
                 "aligned": layout,
+                "ties": _as_text(ties),
             }
-            for grid, transform, verdict, layout in zip(
-                result.grids, transforms, result.verdicts, layouts, strict=False
+            for grid, transform, verdict, ties, layout in zip(
+                result.grids, transforms, result.verdicts, result.ties, layouts, strict=False
             )
         ],
         "fused": layouts[-1],
@@ -100,7 +105,8 @@ def record_of(result: Record, layouts: Sequence[dict[str, Any] | None]) -> dict[
 
 
 def _record(record: dict[str, Any], path: Path) -> Record:
-    settings = Settings(**{**record["settings"], "method": Method(**record["settings"]["method"])})
+    method, search = Method(**record["settings"]["method"]), record.get("search", {})
+    settings = Settings(**{**record["settings"], **search, "method": method})
     transforms = registry.get(hookspecs.jrf_transform_models, str(settings.transform))
     entries, fitted = record["images"], record["model"]
     grids = tuple(
@@ -153,6 +159,7 @@ def _record(record: dict[str, Any], path: Path) -> Record:
         ),
         settings=settings,
         stored=stored,
+        ties=tuple(_ties(e.get("ties", ""), len(e["shape"])) for e in entries),
     )
     for grid, transform, verdict in zip(grids, result.from_frame, verdicts, strict=True):
         check_shape(grid.shape, min(grid.shape) > 1, held=False)
@@ -161,6 +168,16 @@ def _record(record: dict[str, Any], path: Path) -> Record:
         if verdict.status not in get_args(Status) or not all(isinstance(x, str) for x in texts):
             raise TypeError("a verdict, a name or a space")
     return result
+
+
+def _as_text(ties: TiePoints) -> str:
+    """Each tie's point, residual and agreement in turn. A list would take a line for each."""
+    return " ".join(map(str, np.c_[ties.points, ties.residuals, ties.agree].ravel().tolist()))
+
+
+def _ties(text: str, ndim: int) -> TiePoints:
+    table = np.array(text.split(), float).reshape(-1, 2 * ndim + 1)
+    return TiePoints(table[:, :ndim], table[:, ndim:-1], table[:, -1] > 0)
 
 
 def _mixture_record(mixture: Mixture | None) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""Tables of a registration: each image's motion, and a user's points after they are moved."""
+"""Tables of a registration: motions, ties, and a user's points after they are moved."""
 
 import math
 from pathlib import Path
@@ -7,8 +7,9 @@ import numpy as np
 
 from jrf import geometry
 from jrf.core.arrays import Floats
+from jrf.core.image import Grid
 from jrf.io.tables import Table, as_text, coordinate_columns, read_text, written, xyz_axes
-from jrf.registration.matching.initial import plain_poses
+from jrf.registration.quality.verdict import TiePoints
 from jrf.registration.record import Record
 from jrf.resampling.route import Route
 
@@ -22,16 +23,8 @@ def motion_table(result: Record) -> str:
     rows = [
         ["image", "name", "verdict", "error", *(f"shift_{name}" for name in names), *angles, "zoom"]
     ]
-    starts = plain_poses(result.grids)
     for index, (grid, verdict) in enumerate(zip(result.grids, result.verdicts, strict=True)):
-        back = (
-            np.linalg.inv(reference.affine)
-            @ starts[result.reference]
-            @ np.linalg.inv(starts[index])
-        )
-        moved = geometry.compose(
-            geometry.MatrixMap(reference.affine), result.transforms[index], geometry.MatrixMap(back)
-        )
+        moved = result.corrections[index]
         sizes = geometry.spacings(reference.affine)
         linear = (sizes[:, None] * geometry.linearise(moved, reference.shape)[:-1, :-1] / sizes)[
             np.ix_(order, order)
@@ -52,6 +45,19 @@ def motion_table(result: Record) -> str:
             ]
         )
     return written(rows, ",")
+
+
+def ties_table(ties: TiePoints, reference: Grid) -> str:
+    """In the reference's indices, and in its world too if it has one. No match is an empty cell."""
+    names = ["plane", "row", "column"][-len(reference.shape) :]
+    heading = [*names, *(f"d_{name}" for name in names), "agree"]
+    table = np.c_[ties.points, ties.residuals, ties.agree]
+    if reference.space:
+        world = geometry.apply(reference.affine, ties.points)
+        table = np.c_[table, world[:, ::-1] if reference.space == "µm" else world]
+        heading += "xyz"[: len(names)]
+    rows = [["" if math.isnan(x) else f"{x:.12g}" for x in row] for row in table.tolist()]
+    return written([heading, *rows], ",")
 
 
 def _degrees(linear: Floats) -> list[float]:

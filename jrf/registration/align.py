@@ -1,237 +1,253 @@
-"""The alignment of a small group: coarse, precise for each connected component, and deformed."""
+"""A small group from start to finish: match, fit, measure ties, choose the model, and deform."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from jrf import geometry
 from jrf.core.arrays import Flags, Floats
-from jrf.core.components import Components, DisjointSet
+from jrf.core.components import DisjointSet
 from jrf.hookspecs import Transform
 from jrf.registration.data.group import Group
-from jrf.registration.data.models import Models, Named, model_of, motions_of, nearest_under
+from jrf.registration.data.models import (
+    MATRIX_MODELS,
+    Models,
+    Named,
+    model_of,
+    motions_of,
+    nearest_under,
+)
 from jrf.registration.data.pyramid import Pyramid
-from jrf.registration.matching.graph import MIDDLE_SIDE, CoarseAlignment, align_coarsely
-from jrf.registration.matching.measure import ACCEPTED, GroupEvidence, nearest
-from jrf.registration.matching.overlay import may_have_captured, unveiled
-from jrf.registration.optimize.deform import deform
-from jrf.registration.optimize.refine import Fit, descend
-from jrf.registration.quality.error import field_errors
-from jrf.registration.quality.selection import SHARP, finish, imprecision, is_real, try_wider
-from jrf.registration.quality.verdict import Alignment
-from jrf.registration.settings import Context
+from jrf.registration.matching.forest import CoarseAlignment, Partners, nearest
+from jrf.registration.matching.graph import align_coarsely
+from jrf.registration.matching.measure import Measurement
+from jrf.registration.matching.pair import ImagePair, View
+from jrf.registration.matching.score import Scored
+from jrf.registration.optimize.deform import FieldFit, deform
+from jrf.registration.optimize.newton import Terms
+from jrf.registration.optimize.precise import fit_precisely, imprecision
+from jrf.registration.optimize.refine import Fit
+from jrf.registration.quality.check import Check, check_all
+from jrf.registration.quality.selection import simplest
+from jrf.registration.settings import MATCHING, OPTIMIZATION, QUALITY, Context
 
-ELSEWHERE = 3  # pixels
-CLEAR_MISFIT = 0.5  # pixels; with "auto", the wider model is taken if it moves an image more
+
+@dataclass(frozen=True)
+class Alignment:
+    """A fitted group. `errors` are between each two images, in pixels of the frame."""
+
+    coarse: CoarseAlignment
+    group: Group
+    model: Named
+    errors: Floats  # in a large group, one for each image, to the frame
+    context: Context = field(repr=False)
+    terms: Terms = ()  # as fitted to `members`
+    members: tuple[int, ...] = ()
+
+    @cached_property
+    def views(self) -> list[View]:
+        return View.all_of(self.group, self.coarse.starts)
+
+    @cached_property
+    def checks(self) -> dict[int, Check]:
+        def score(image: int, partners: Partners) -> Scored:
+            pair = ImagePair(
+                [self.views[i] for i in partners], self.views[image], self.context.max_shift
+            )
+            return Scored.of(pair, self.coarse.scores.get((image, partners)))
+
+        return check_all(len(self.group), self.context.reference, score)
+
+    @property
+    def residual(self) -> float:
+        """The mean of the errors that the ties show."""
+        return sum(check.error for check in self.checks.values()) / len(self.checks)
+
+    def having(self, fit: Fit | FieldFit, chosen: Sequence[int]) -> Self:
+        """With the transforms and errors of some images that were fitted on their own."""
+        transforms, errors, block = (
+            list(self.group.transforms),
+            self.errors.copy(),
+            np.ix_(chosen, chosen),
+        )
+        errors[block] = np.where(fit.free | fit.free[:, None], fit.errors, errors[block])
+        for index, transform in zip(chosen, fit.group.transforms, strict=True):
+            transforms[index] = transform
+        first = {} if self.members else {"terms": fit.terms, "members": tuple(chosen)}
+        return replace(self, group=self.group.moved(transforms), errors=errors, **first)  # type: ignore[arg-type]
 
 
 def align(
+    pyramids: Sequence[Pyramid], starts: Sequence[Floats], models: Models, context: Context
+) -> Alignment:
+    """The linear stage."""
+    coarse = align_coarsely(pyramids, starts, models, context)
+    found = _fitted(coarse, coarse.group, _first_model(coarse, models), context)
+    if captured := _captured(found):
+        group = found.group
+        pyramids = [p.interior if i in captured else p for i, p in enumerate(group.pyramids)]
+        within = _fitted(coarse, replace(group, pyramids=tuple(pyramids)), found.model, context)
+        found = min(found, within, key=lambda each: each.residual)
+    if not models.auto or (better := _chosen_model(found)) == found.model:
+        return found
+    chosen = _fitted(coarse, found.group, better, context)
+    return chosen if chosen.residual < 1.5 * found.residual + QUALITY.too_simple else found
+
+
+def align_to(
+    held: Group,
     pyramids: Sequence[Pyramid],
-    poses: Sequence[Floats],
+    starts: Sequence[Floats],
     models: Models,
     context: Context,
-    held: Group | None = None,
-    *,
-    n_searches: int | None = None,
 ) -> Alignment:
-    """The linear stage. With `held`, the first images stay where it has them, in its frame."""
-    model, coarse_models = (
-        model_of(models.fitted),
-        [model_of(each) for each in models.coarse_models],
-    )
-    given = Group.place(pyramids, poses, coarse_models[0])
-    motions = motions_of(model, given.ndim)
-    coarse = align_coarsely(given, coarse_models, motions, context, n_searches=n_searches)
-    if may_have_captured(coarse.group, coarse.measured):
-        clear = align_coarsely(
-            unveiled(given),
-            coarse_models,
-            motions,
-            context,
-            n_searches=3 if n_searches is None else n_searches,
+    """`align` in the frame of `held`, where the first images stay as they are."""
+    coarse, count = align_coarsely(pyramids, starts, models, context), len(held)
+    # A held image that most of the others matched gives the way between the two frames.
+    guide = next(min(members) for members in coarse.components if min(members) < count)
+    joined = DisjointSet(len(pyramids), [*coarse.components, range(count)]).components()
+    coarse = replace(coarse, components=sorted(joined, key=lambda members: 0 not in members))
+    model = model_of(models.fitted)
+    group = nearest_under(model, coarse.group, coarse.starts)
+    to_held = np.linalg.solve(held.projections[guide], group.projections[guide])
+
+    def in_held(own: Group) -> Group:
+        moved = (
+            model.start(m @ np.linalg.inv(to_held), held.shape) for m in own.projections[count:]
         )
-        if clear.accepted and coarse.group.gaps(clear.group).max() > ELSEWHERE:
-            coarse = clear
-    start = _start_for(models, coarse, poses, context)
-    if held:
-        return _finish_held(start, held, coarse, models, context)
-    found = _finish_components(start, coarse, models, context)
-    if models.auto and found.model == models.fitted and len(found.components[0]) > 1:
-        main = np.ix_(*[found.components[0]] * 2)
-        for name in Models.SIMPLER:
-            simpler = nearest_under(model_of(name), found.group, poses)
-            gaps = found.group.gaps(simpler)[main]
-            if (gaps <= 2 * found.errors[main] + context.fine.enough).all():
-                return _finish_components(simpler, coarse, Models(name, (), None), context)
+        return replace(own, transforms=(*held.transforms, *moved), shape=held.shape)
+
+    if not hasattr(held.transforms[0], "matrix"):
+        return _fitted(coarse, in_held(group), models.fitted, context, count)
+    # Matrices can be fitted in the block's own frame, which may lie far outside the other.
+    fixed = [model.start(matrix @ to_held, group.shape) for matrix in held.projections]
+    found = _fitted(
+        coarse, group.moved([*fixed, *group.transforms[count:]]), models.fitted, context, count
+    )
+    return replace(
+        found, group=in_held(found.group), errors=found.errors * geometry.pixel_size(to_held)
+    )
+
+
+def deformed(linear: Alignment, models: Models, held: Sequence[Transform] = ()) -> Alignment:
+    """With a field for each component, if the model has one and the ties are the better for it."""
+    if models.deformable is None:
+        return linear
+    group = linear.group.under(model_of(models.deformable))
+    group = group.moved([*held, *group.transforms[len(held) :]])
+    before = after = replace(linear, group=group, model=models.deformable)
+    if max(check.error for check in before.checks.values()) < QUALITY.least_gain:
+        return before
+    after = replace(after, members=())
+    for members in linear.coarse.components:
+        if len(members) > 1 and (free := np.greater_equal(members, len(held))).any():
+            after = after.having(deform(group.subset(members), free, linear.context), members)
+    gain = 0.0
+    for image, check in before.checks.items() if after.members else ():
+        was, pair = check.scored.best, after.checks[image].scored.pair
+        gain += Measurement.of(pair, was.lattice, was.feature, rim=was.rim).evidence - was.evidence
+    return after if gain > 0 else before
+
+
+def _fitted(
+    coarse: CoarseAlignment, group: Group, name: Named, context: Context, n_held: int = 0
+) -> Alignment:
+    """Each component is fitted alone, so that an unmatched image does not move the others."""
+    before = _n_parameters(group)
+    if group.model != model_of(name) or (group is coarse.group and coarse.searched and not n_held):
+        group = nearest_under(model_of(name), group, coarse.starts)
+    found = Alignment(coarse, group, name, np.full((len(group),) * 2, np.inf), context)
+
+    def fit(chosen: list[int], free: Flags) -> Fit:
+        start = found.group.subset(chosen)
+        rough = _n_parameters(start) > before or (coarse.searched and len(coarse.sure) > 1)
+        fits = fit_precisely(start, context, free, coarse.step_length, rough=rough)
+        starts = [coarse.starts[index] for index in chosen]
+        return _best(fits, start, starts, context, coarse.searched)
+
+    for members in coarse.components:
+        if len(members) == 1 or not (free := np.greater_equal(members, n_held)).any():
+            continue
+        together = fit(members, free)
+        found, scores = found.having(together, members), imprecision(together)
+        # An image that is much less precise than the rest needs a coarser level than they do.
+        if scores.min() <= OPTIMIZATION[group.ndim].sharp:
+            for image in np.array(members)[free & (scores > 1)].tolist():
+                chosen = [*nearest(image, [x for x in members if x != image]), image]
+                found = found.having(fit(chosen, np.equal(chosen, image)), chosen)
     return found
 
 
-def _finish_held(
-    group: Group, held: Group, coarse: CoarseAlignment, models: Models, context: Context
-) -> Alignment:
-    """Move the images into the frame of those that are held, and finish them there."""
-    components = DisjointSet(len(group), [*coarse.components, list(range(len(held)))]).components()
-    components.sort(key=lambda members: 0 not in members)
-    # A held image that most of the others matched gives the way between the two frames.
-    guide = next(min(members) for members in coarse.components if min(members) < len(held))
-    coarse, model = replace(coarse, components=components), group.model
-    own, theirs = group.projections, held.projections
-    to_held = np.linalg.solve(theirs[guide], own[guide])
-    if not hasattr(held.transforms[0], "matrix"):
-        starts = [model.start(m @ np.linalg.inv(to_held), held.shape) for m in own[len(held) :]]
-        group = replace(group, transforms=(*held.transforms, *starts), shape=held.shape)
-        return _finish_components(group, coarse, models, context, len(held))
-    # Matrices can be fitted in the block's own frame, which may lie far outside the other.
-    fixed = [model.start(matrix @ to_held, group.shape) for matrix in theirs]
-    group = group.moved([*fixed, *group.transforms[len(held) :]])
-    found = _finish_components(group, coarse, models, context, len(held))
-    back = [model.start(m @ np.linalg.inv(to_held), held.shape) for m in found.group.projections]
-    size = geometry.pixel_size(to_held)
-    group = replace(group, transforms=tuple(back), shape=held.shape)
-    return replace(found, group=group, errors=size * found.errors, misfits=size * found.misfits)
+def _n_parameters(group: Group) -> int:
+    return int(group.transforms[0].jacobian(np.zeros((1, group.ndim))).shape[2])
 
 
-def _start_for(
-    models: Models, coarse: CoarseAlignment, poses: Sequence[Floats], context: Context
-) -> Group:
-    """The coarse group under the model that is to be fitted."""
-    model, group = model_of(models.fitted), coarse.group
-    if group.model == model:
-        return group
-    if motions_of(model, group.ndim) < motions_of(group.model, group.ndim) - {"tilt"}:
-        return nearest_under(model, group, poses)
-    if coarse.measured is None:
-        return group.under(model)
-    spacing = group.spacing_for(MIDDLE_SIDE[group.ndim])
-    return descend(group.under(model), 2 * spacing, spacing, context.coarse, context, None).group
+def _best(
+    fits: list[Fit], start: Group, starts: Sequence[Floats], context: Context, searched: bool
+) -> Fit:
+    """The fit with the most evidence, or else the start, if that has clearly more.
 
-
-def _finish_components(
-    group: Group, coarse: CoarseAlignment, models: Models, context: Context, n_held: int = 0
-) -> Alignment:
-    transforms: list[Transform] = list(group.transforms)
-    errors, misfits = np.full((len(group),) * 2, np.inf), np.zeros((len(group),) * 2)
-    measured, name, fits = coarse.measured, models.fitted, []
-
-    def keep(fit: Fit, chosen: list[int]) -> None:
-        put_back(fit.group, fit.errors, fit.free, chosen, transforms, errors)
-        fits.append((fit.terms, tuple(chosen)))
-
-    def fit_alone(image: int, others: Sequence[int]) -> None:
-        chosen = [*nearest(image, others), image]
-        free = np.equal(chosen, image)
-        keep(
-            finish(group.moved(transforms).subset(chosen), context, free, coarse.step_length),
-            chosen,
-        )
-
-    for members in coarse.components:
-        free = np.greater_equal(members, n_held)
-        if not free.any():
-            continue
-        if len(members) == 1:  # an unmatched image must not move the others
-            if members != coarse.components[0]:
-                fit_alone(members[0], coarse.components[0])
-            continue
-        fit = finish(group.subset(members), context, free, coarse.step_length)
-        candidate, block = None, np.ix_(members, members)
-        if models.wider:
-            candidate = try_wider(
-                fit, models.wider, context, measured, hint=0.3 if models.auto else 0.7
-            )
-            misfits[block] = candidate.misfit
-            better = candidate.fit and candidate.misfit.max() > max(
-                CLEAR_MISFIT, candidate.fit.errors.max()
-            )
-            if models.auto and candidate.fit and better and not fits:
-                fit, name, misfits[...] = candidate.fit, models.wider, 0
-        keep(fit, members)
-        # A clear misfit also inflates the error, and must not count twice.
-        if candidate and candidate.fit:
-            clear = candidate.misfit > 3 * candidate.fit.errors + CLEAR_MISFIT
-            errors[block] = np.where(
-                clear, np.minimum(candidate.fit.errors, fit.errors), fit.errors
-            )
-        # An image that is much less precise than the rest needs a coarser level than they do.
-        scores = imprecision(fit)
-        if scores.min() <= SHARP and not models.deformable and name == models.fitted:
-            for image in np.array(members)[free & (scores > 1)].tolist():
-                fit_alone(image, [other for other in members if other != image])
-    group = group.moved(transforms)
-    if measured is None or not measured.holds_for(group):
-        measured = GroupEvidence(group)
-    return Alignment(
-        group, name, coarse.components, measured.connections(), errors, misfits, *fits[0]
-    )
-
-
-def put_back(
-    fitted: Group,
-    own: Floats,
-    free: Flags,
-    chosen: list[int],
-    transforms: list[Transform],
-    errors: Floats,
-) -> None:
-    """Put the transforms and errors of some images, fitted on their own, among those of all."""
-    block = np.ix_(chosen, chosen)
-    errors[block] = np.where(free | free[:, None], own, errors[block])
-    for index, transform in zip(chosen, fitted.transforms, strict=True):
-        transforms[index] = transform
-
-
-BEYOND_FITTING = 1.5  # times accepted evidence: more than a field can wring from unrelated images
-
-
-def fit_stages(
-    pyramids: Sequence[Pyramid],
-    poses: Sequence[Floats],
-    models: Models,
-    context: Context,
-    held: Group | None = None,
-    deformed: Sequence[Transform] = (),
-    *,
-    n_searches: int | None = None,
-) -> tuple[Alignment, Alignment]:
-    """The linear alignment and the final one.
-
-    The first images may be held, where `held` and then `deformed` have them.
+    Faint images can drift away from the place that a matcher found for them.
     """
-    if models.deformable is None:
-        return (align(pyramids, poses, models, context, held, n_searches=n_searches),) * 2
-    # A strong deformation hides the evidence of the right start, so that is tried before a search.
-    context, everyone = replace(context, deforms=True), list(range(len(pyramids)))
-    linear = align(pyramids, poses, models, context, held, n_searches=0)
-    final, accepted = _deformed(
-        replace(linear, components=[everyone]), models.deformable, context, deformed
-    )
-    if len(DisjointSet(len(everyone), [*accepted, everyone[: len(deformed)]]).components()) == 1:
-        return replace(linear, components=final.components), final
-    linear = align(pyramids, poses, models, context, held, n_searches=n_searches)
-    components = DisjointSet(len(everyone), [*linear.components, *accepted]).components()
-    linear = replace(
-        linear, components=sorted(components, key=lambda members: bool(held) and 0 not in members)
-    )
-    return linear, _deformed(linear, models.deformable, context, deformed)[0]
+    stayed = not searched or start.gaps(fits[0].group).max() < QUALITY.harmless
+    if len(fits) == 1 and stayed and context.max_shift == np.inf:
+        return fits[0]
+
+    def pairs(group: Group) -> list[ImagePair]:
+        views = View.all_of(group, starts)
+        partners = ([views[i] for i in nearest(n, range(n))] for n in range(1, len(views)))
+        return [ImagePair(x, views[n], context.max_shift) for n, x in enumerate(partners, 1)]
+
+    def evidence(placed: list[ImagePair]) -> float:
+        return sum(map(Scored.outline_of, scores, placed))
+
+    middle, fine = MATCHING[start.ndim].sides[1:3]
+    scores = [Scored(pair).measured(middle).measured(fine).completed() for pair in pairs(start)]
+    values, own = [evidence(pairs(x.group)) for x in fits], evidence([x.pair for x in scores])
+    # The start was fitted to these very ties, and owes some of its evidence to that.
+    least = own - (1 - QUALITY.kept) * abs(own) - abs(own) ** 0.5
+    if (most := max(values)) < least:
+        return replace(fits[-1], group=start)
+    # Between equals, the coarser fit has the smaller error.
+    return [x for x, v in zip(fits, values, strict=True) if v >= most - abs(most) ** 0.5 / 2][-1]
 
 
-def _deformed(
-    found: Alignment, model: Named, context: Context, held: Sequence[Transform]
-) -> tuple[Alignment, Components]:
-    """Each component deformed on its own, and those that then match beyond doubt."""
-    group = found.group.under(model_of(model))
-    transforms = [*held, *group.transforms[len(held) :]]
-    found = replace(found, model=model, errors=found.errors.copy())
-    for members in found.components:
-        free = np.greater_equal(members, len(held))
-        part = group.moved(transforms).subset(members)
-        if len(members) > 1 and free.any() and is_real(field := deform(part, free, context), part):
-            put_back(field.group, field_errors(field), free, members, transforms, found.errors)
-            if members == found.components[0]:
-                found = replace(found, terms=field.terms, members=tuple(members))
-    measured, least = GroupEvidence(group.moved(transforms)), BEYOND_FITTING * ACCEPTED[group.ndim]
-    accepted = measured.components(
-        lambda _, __, evidence: evidence.agreed and evidence.strength > least
-    )
-    return replace(found, group=measured.group, connections=measured.connections()), accepted
+def _first_model(coarse: CoarseAlignment, models: Models) -> Named:
+    """For "auto", the simplest that keeps the coarse alignment."""
+    group, main = coarse.group, np.ix_(*[coarse.components[0]] * 2)
+    if not models.auto:
+        return models.fitted
+    if not coarse.searched:
+        return next(name for name in models.coarse_models if model_of(name) == group.model)
+    near = 0.3 * group.spacing_for(MATCHING[group.ndim].sides[1])
+    for name in MATRIX_MODELS[1 : 7 - group.ndim]:
+        if group.gaps(nearest_under(model_of(name), group, coarse.starts))[main].max() < near:
+            break
+    return name
+
+
+def _chosen_model(found: Alignment) -> Named:
+    """The widest that any image's ties ask for."""
+    checks = [check for check in found.checks.values() if check.scored.significant]
+    wanted = [simplest(check.selection.afresh()) for check in checks]
+    return MATRIX_MODELS[max(wanted)] if wanted else found.model
+
+
+def _captured(found: Alignment) -> set[int]:
+    """Images with a rim whose ties within it disagree with the fit."""
+    motions = motions_of(found.group.model, found.group.ndim)
+    return {
+        index
+        for image, check in found.checks.items()
+        if check.scored.sure
+        and check.scored.pair.has_rim
+        and not check.clean
+        and not check.scored.by_rim
+        if check.wanted >= 0
+        and check.selection.under(motions).misfit > QUALITY.clean * check.finest.sample
+        for index in (image, *check.partners)
+        if found.group.pyramids[index].surround
+    }

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Self, get_args
 
 import numpy as np
@@ -21,7 +21,9 @@ from jrf.geometry import Chain, MatrixMap
 from jrf.hookspecs import CostTerm, Family, FusionRule, Transform, TransformModel
 from jrf.io import inputs
 from jrf.mixture import Mixture
-from jrf.registration.quality.verdict import Verdict
+from jrf.registration.matching.initial import plain_poses
+from jrf.registration.quality.distances import Distances, as_distances
+from jrf.registration.quality.verdict import TiePoints, Verdict
 from jrf.resampling.route import Route, grid_for
 
 
@@ -116,6 +118,8 @@ class Settings:
     channel: int | None
     seed: int
     frame: Frame = "reference"
+    mirror: bool = False
+    max_shift: float | None = None
 
     def __post_init__(self) -> None:
         if self.frame not in get_args(Frame):
@@ -123,6 +127,11 @@ class Settings:
         for name, value in (("seed", self.seed), ("channel", self.channel or 0)):
             if not isinstance(value, Integral) or value < 0:
                 raise InputError(f"{name} is {value!r}. Give a whole number from 0 up.")
+
+        if self.max_shift is not None and not (
+            isinstance(self.max_shift, Real) and 0 <= self.max_shift < 1e300
+        ):
+            raise InputError(f"max_shift is {self.max_shift!r}. Give pixels from 0 up, or None.")
 
     def check(self) -> None:
         """Refuse a component that does not exist, before any image is read."""
@@ -145,6 +154,7 @@ class Record:
     images: tuple[Image, ...] | None = None
     threads: int | None = None
     max_memory: Memory = None
+    ties: tuple[TiePoints, ...] = field(kw_only=True)
     # In a loaded result: reads the aligned image with this index, or for None the fused one.
     stored: Callable[[int | None], Image] | None = field(default=None, kw_only=True)
 
@@ -152,6 +162,29 @@ class Record:
     def transforms(self) -> tuple[MatrixMap | Chain, ...]:
         """For each image, the map from the reference's world coordinates into its own."""
         return tuple(self._between(self.reference, index) for index in range(len(self.grids)))
+
+    @cached_property
+    def corrections(self) -> tuple[MatrixMap | Chain, ...]:
+        """For each image, from the reference's indices to where its header put the same point."""
+        affine, starts = self.grids[self.reference].affine, plain_poses(self.grids)
+        back = (np.linalg.solve(affine, starts[self.reference] @ np.linalg.inv(x)) for x in starts)
+        return tuple(
+            geometry.compose(MatrixMap(affine), transform, MatrixMap(each))
+            for transform, each in zip(self.transforms, back, strict=True)
+        )
+
+    @cached_property
+    def distances(self) -> tuple[Distances | None, ...]:
+        """For each image, its shift and error as lengths; None if the images have no unit."""
+        reference, found = self.grids[self.reference], []
+        centre = (np.array(reference.shape) - 1) / 2
+        for index, move in enumerate(self.corrections):
+            linear = geometry.linearise(
+                self.route(index, self.reference).to_source, reference.shape
+            )
+            error = self.verdicts[index].error / min(geometry.pixel_size(linear), 1)
+            found.append(as_distances(reference, move(centre[None])[0] - centre, error))
+        return tuple(found)
 
     @cached_property
     def grid(self) -> Grid:

@@ -1,19 +1,24 @@
-"""A registration from top to bottom: pyramids, alignment, verdicts and the record."""
+"""A registration from top to bottom: pyramids, alignment, ties, verdicts and the record."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from jrf import hookspecs, registry
+import numpy as np
+
+from jrf import geometry, hookspecs, registry
 from jrf.core.image import Image
 from jrf.core.threads import Workers
-from jrf.registration.data.models import Models, model_of
+from jrf.registration.align import Alignment
+from jrf.registration.data.group import Group
+from jrf.registration.data.models import Models, model_of, motions_of
 from jrf.registration.data.prepare import build_pyramids
+from jrf.registration.data.pyramid import Pyramid
 from jrf.registration.matching.initial import as_poses
-from jrf.registration.quality.verdict import judge
+from jrf.registration.matching.pair import ImagePair
+from jrf.registration.quality.verdict import TiePoints, Verdict, judge, tie_points
 from jrf.registration.record import Model, Record, Settings
-from jrf.registration.series import align_any, place_roughly
+from jrf.registration.series import align_any
 from jrf.registration.settings import Context
 
 
@@ -27,16 +32,57 @@ def register_group(
     """Align images that have been read, checked and masked."""
     family = registry.get(hookspecs.jrf_mixture_families, settings.mixture)
     context = Context.of(settings.method, family, images[0].ndim, settings.seed, workers)
+    limit = np.inf if settings.max_shift is None else settings.max_shift
+    context = replace(context, reference=reference, mirror=settings.mirror, max_shift=limit)
+    context = replace(context, given_start=initial is not None)
     models = Models.choose(settings.transform, images)
-    poses = as_poses(images, initial, model_of(models.fitted))
-    roughly = partial(place_roughly, poses, models, context)
+    starts = as_poses(images, initial, model_of(models.fitted))
+
+    def roughly(overviews: Sequence[Pyramid]) -> Group:
+        return align_any(overviews, starts, replace(models, deformable=None), context).group
+
     pyramids = build_pyramids(images, settings.channel, context, roughly)
-    found = align_any(pyramids, poses, models, context)
+    found = _within_max_shift(align_any(pyramids, starts, models, context))
+    verdicts, ties = assess(found)
     return Record(
         grids=tuple(image.grid for image in images),
         from_frame=found.group.transforms,
         reference=reference,
-        verdicts=tuple(judge(found, reference)),
+        verdicts=verdicts,
         fitted=Model.of(found.terms, found.members),
         settings=replace(settings, transform=found.model),
+        ties=ties,
+    )
+
+
+def assess(found: Alignment) -> tuple[tuple[Verdict, ...], tuple[TiePoints, ...]]:
+    """Each image's verdict and residuals, from its ties."""
+    group, views, reference = found.group, found.views, found.context.reference
+    errors = (
+        found.errors[reference]
+        if found.errors.ndim == 2
+        else np.hypot(found.errors, found.errors[reference])
+    )
+    motions = (
+        motions_of(group.model, group.ndim) if hasattr(group.transforms[0], "matrix") else None
+    )
+    verdicts = judge(views, reference, found.checks, errors, found.coarse, motions)
+    ties = {i: tie_points(check.shown, views[reference]) for i, check in found.checks.items()}
+    return tuple(verdicts), tuple(
+        ties.get(i) or TiePoints.none(group.ndim) for i in range(len(group))
+    )
+
+
+def _within_max_shift(found: Alignment) -> Alignment:
+    """An image that has gone too far from the reference is drawn back. Its ties then show that."""
+    group, context, transforms = found.group, found.context, list(found.group.transforms)
+    for index, view in enumerate(found.views if context.max_shift < np.inf else ()):
+        pair = ImagePair([found.views[context.reference]], view, context.max_shift)
+        if (length := np.linalg.norm(pair.shift)) > pair.max_shift:
+            back = geometry.scaling([1] * group.ndim, pair.shift * (pair.max_shift / length - 1))
+            transforms[index] = group.model.start(view.matrix @ back, group.shape)
+    return (
+        found
+        if transforms == list(group.transforms)
+        else replace(found, group=group.moved(transforms))
     )

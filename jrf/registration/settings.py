@@ -11,7 +11,7 @@ import numpy as np
 from jrf import hookspecs, registry
 from jrf.core.method import Method
 from jrf.core.threads import Workers
-from jrf.hookspecs import CostTerm, Family
+from jrf.hookspecs import CostTerm, Family, Matcher
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,9 @@ class Optimization:
     fine_windows: int = 512  # that the finest level starts with
     fine_tolerance: float = 0.0075  # samples; a shorter step there counts as converged
     fine_growth: float = 6  # times as many more windows as would just do
+    imprecise: float = 0.2  # samples; a level with a larger error shows too little that is shared
+    sharp: float = 0.5  # of that; an image with less needs no coarser level, though others may
+    coarsest_side: int = 160  # samples across the coarsest level that a fit may end at
     faint_error: float = 0.1  # samples; the sampling error that is enough above the finest level
 
 
@@ -87,8 +90,64 @@ class Keyframes:
     most_at_once: int = 10  # images; the joint fit costs the cube of their number
     count: int = 8
     block: int = 6  # images that are fitted together, beside two keyframes
-    searches: int = 2  # keyframes that need a wider search are found by way of their neighbours
     least_overlap: float = 0.6  # of a keyframe with a block, or a nearer one is chosen
+
+
+@dataclass(frozen=True)
+class Matching:
+    """The scorer and the graph. Scores are log odds. ``benchmarks/pairs.py`` moves with these."""
+
+    sides: tuple[int, ...] = (64, 128, 256, 512)  # samples across an overlap; the second is usual
+    refined_sides: tuple[int, int] = (24, 96)  # samples: the first and last level from the start
+    blocks: tuple[float, ...] = (0.04, 0.5, 0.96)  # where sparse ties lie, along each axis
+    centred: bool = True  # whether directions lose their local mean; in 3-D it doubles their cost
+    bins: int = 8  # of mutual information; a patch has too few samples for more
+    inlier_shares: tuple[float, ...] = (0.1, 0.3, 0.6, 0.9)  # of the patches, as the scorer assumes
+    significant: float = 9.2  # a false-alarm rate of 1e-4, which "ok" needs
+    plausible: float = 4.6  # a false-alarm rate of 1%; below it, an image has failed
+    sure: float = 25  # so far beyond it that no costly search is made
+    promising: float = 5  # evidence below which a proposal is not worth refitting
+    near: float = 7  # the log of the number of placements that count as near the start
+    refits: int = 3  # of a proposal on its own ties, at each level
+    # For two amounts of evidence to a patch, the share of the patches' spread that it must cover.
+    # Within less, it may be a partial match.
+    coverage: tuple[tuple[float, float], tuple[float, float]] = ((0, 0.5), (0.9, 0.6))
+    stretch: float = 4  # between two axes, beyond which a placement is absurd
+    cheap: float = 20  # the `effort` of the matchers that are asked even after a sure match
+    flat: float = 0.03  # of an image's range, which its surround keeps within; twice in noise
+    identical: float = 0.85  # correlation of two patches that may be one caption
+    overlay: float = 0.6  # of the patches; if more are identical, the images were simply aligned
+    runner_up: float = 0.15  # of the placement's correlation, from which another shift is measured
+    repeats: float = 0.6  # of the evidence that another shift must share, for a repeating scene
+    finalists: int = 3  # an unmatched image's best placements, on which all features are tried
+    partners: int = 4  # images whose mean directions stand for a component
+    targets: int = 3  # components that an image is tried against, so that time stays linear
+    members: int = 2  # of a component, that are searched for
+
+
+@dataclass(frozen=True)
+class Quality:
+    """The error, the choice of model and the verdict. Pixels are those of the coarser image."""
+
+    wrong: float = 3  # pixels; an image is not ok if it is off by more over...
+    most_outliers: float = 0.08  # ...a tenth of its overlap, less what the ties at its edge miss
+    largest_error: float = 2  # pixels rms; Gaussian errors of that size are `wrong` over a tenth
+    too_simple: float = 1  # pixels that a wider matrix would mend, beyond which that is advised
+    explained: float = 0.6  # of the error, that such a matrix must account for
+    clean: float = (
+        0.33  # samples; unlike sensors' edges lie that far apart, and more is looked into
+    )
+    harmless: float = 0.7  # pixels rms, which are not looked into at any level
+    spacing: float = 2  # pixels between samples, at which a residual of `wrong` is plain
+    agreeing: float = 1.5  # odds at which a patch speaks for the placement
+    clear: float = 1.5  # log odds of a peak elsewhere that counts as a match
+    elsewhere: float = 18  # log odds of the patches that match only at one distant shift
+    neighbours: int = 2  # that must share a residual; one does so by chance in a third of all
+    prior_ties: int = 5  # that are taken to agree, so that a few outliers among a few are no proof
+    folds: int = 4  # along each axis: the regions that are held out in turn
+    significance: float = 2  # standard errors by which a wider model must predict them better
+    least_gain: float = 0.08  # pixels; the ties' own bias is nearly that large
+    kept: float = 0.88  # of the best evidence, that a fit on intensities must keep
 
 
 SAMPLING = {
@@ -104,11 +163,13 @@ OPTIMIZATION = {
         fine_windows=384,
         fine_tolerance=0.03,
         fine_growth=1.7,
+        coarsest_side=40,
         faint_error=0.2,
     ),
 }
 FIELD = {2: FieldOptimization(), 3: FieldOptimization(24, 8.5, 16)}
-KEYFRAMES = Keyframes()
+KEYFRAMES, QUALITY = Keyframes(), Quality()
+MATCHING = {2: Matching(), 3: Matching((24, 36, 64), (14, 28), (0.3, 0.7), centred=False)}
 
 
 @dataclass(frozen=True)
@@ -134,13 +195,26 @@ class Context:
     family: Family
     raw_intensities: bool  # whether the cost wants the images' own values, impulses and all
     coarse: LevelSettings  # down to the level at which matches are judged
-    faint: LevelSettings  # likewise, where the images may agree only faintly
     middle: LevelSettings  # from that level on
     fine: LevelSettings  # at the finest level
     imprecise: LevelSettings  # at a coarser one, if the finest shows too little
     rng: np.random.Generator
     workers: Workers
-    deforms: bool = False  # whether regions that match a little way off are to be expected
+    most_effort: float = np.inf  # of the matchers that are asked
+    reference: int = 0
+    given_start: bool = False  # whether the user gave one
+    mirror: bool = False
+    max_shift: float = np.inf
+
+    @property
+    def matchers(self) -> tuple[Matcher, ...]:
+        """The cheapest first. Finding third parties' is slow, so it waits until one is needed."""
+        hook = hookspecs.jrf_matchers
+        names = (
+            f"{x.owner}:{x.name}" for x in registry.offers() if x.kind == registry.KINDS[hook][0]
+        )
+        found = sorted((registry.get(hook, name) for name in names), key=lambda x: x.effort)
+        return tuple(each for each in found if each.effort <= self.most_effort)
 
     @classmethod
     def of(cls, method: Method, family: Family, ndim: int, seed: int, workers: Workers) -> Self:
@@ -157,16 +231,16 @@ class Context:
             # A mixture needs more samples than a window's own statistics, and more iterations.
             fine = imprecise = LevelSettings(terms, side, 2048, 6400, 0.03, 0.003, iterations=30)
             middle = LevelSettings(terms, side, 768, 2048, 0.2, 0.02, iterations=30)
-            faint = replace(coarse, most_windows=4096, enough=0.1, growth=3)
         else:
             fine = LevelSettings(
                 terms, side, own.fine_windows, 6400, 0.03, own.fine_tolerance, own.fine_growth
             )
             coarse, imprecise = replace(coarse, window=side), replace(fine, across_edges=True)
-            faint = replace(coarse, most_windows=4096, enough=own.faint_error, growth=3)
-            middle = replace(faint, terms=terms[:1])
+            middle = replace(
+                coarse, terms=terms[:1], most_windows=4096, enough=own.faint_error, growth=3
+            )
         if method.own_start:
-            coarse = faint = middle
+            coarse = middle
         raw = all(getattr(term, "raw_intensities", False) for term in terms)
-        levels = coarse, faint, middle, fine, imprecise
+        levels = coarse, middle, fine, imprecise
         return cls(method, family, raw, *levels, np.random.default_rng(seed), workers)

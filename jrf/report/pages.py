@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jrf.core.figures import in_pixels
+from jrf.core.figures import in_pixels, in_units
 from jrf.core.image import Image
 from jrf.errors import InputError
 from jrf.fusion.quality import METRICS, scores
@@ -79,10 +79,13 @@ def _rows(result: Record) -> list[dict[str, Any]]:
             "index": index,
             "name": grid.name or f"image {index}",
             "status": verdict.status,
-            "error": in_pixels(verdict.error),
+            "error": in_pixels(verdict.error)
+            + (f" ({in_units(own.error, own.unit)})" if own else ""),
             "reason": verdict.reason,
         }
-        for index, (grid, verdict) in enumerate(zip(result.grids, result.verdicts, strict=True))
+        for index, (grid, verdict, own) in enumerate(
+            zip(result.grids, result.verdicts, result.distances, strict=True)
+        )
     ]
 
 

@@ -93,12 +93,13 @@ def test_a_lazy_image_takes_a_mask_and_a_field():
     mask = np.ones(images[1].shape, bool)
     images[1][:500], mask[:500] = images[0][:500], False
 
-    with pytest.warns(jrf.AlignmentWarning, match="too little detail"):  # it is enlarged 10 times
-        found = jrf.register(images, transform="bspline", masks=[None, mask], max_memory="64MB")
+    found = jrf.register(images, transform="bspline", masks=[None, mask], max_memory="64MB")
 
     points = np.random.default_rng(0).uniform(80, 250, (99, 2))
     moved = (found.map_points(10 * points + 4.5, source=0, target=1) - 4.5) / 10
-    assert np.abs(to_scene[1](moved) - to_scene[0](points)).mean() < 0.15
+    error = np.abs(to_scene[1](moved) - to_scene[0](points)).mean()
+    assert error < 0.15
+    assert 10 * error < 3 * found.verdicts[1].error  # it is enlarged 10 times
 
 
 @pytest.mark.parametrize("interpolation", ["cubic", "linear", "label"])

@@ -164,7 +164,7 @@ def test_a_model_that_is_too_simple_is_doubted_with_its_error(scene, transform, 
 
 
 @pytest.mark.parametrize(("zoom", "angle", "shift"), [(0.6, 0.2, 0), (0.7, 2.5, 0), (1, 0.1, 80)])
-def test_the_ladder_reaches_far(scene, zoom, angle, shift):
+def test_the_search_finds_what_lies_far_from_its_start(scene, zoom, angle, shift):
     turn = zoom * np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
     truth = np.eye(3)
     truth[:2] = np.c_[turn, [80, 80 + shift] - turn @ [80, 80]]

@@ -32,23 +32,25 @@ class Group:
 
         Each pose is a matrix from some common coordinates into an image's world.
         """
-        to_common = np.linalg.inv(poses) @ [pyramid.affine for pyramid in pyramids]
-        ndim = len(pyramids[0].shape)
+        exact = np.linalg.inv(poses) @ [pyramid.affine for pyramid in pyramids]
+        ndim, centres = len(pyramids[0].shape), (np.divide(p.shape, 2) for p in pyramids)
+        to_common = np.array(list(map(geometry.tangent, exact, centres)))
         sizes = np.abs(np.linalg.det(to_common[:, :-1, :-1])) ** (1 / ndim)
         extents = sizes * [_side(pyramid.shape) for pyramid in pyramids]
         smallest = int(np.argmax(extents <= extents.min() * 1.001))
         left, _, right = np.linalg.svd(to_common[smallest, :-1, :-1])
         axes = np.eye(ndim + 1)
         axes[:-1, :-1] = left @ right * np.sort(sizes)[1]
-        to_axes = np.linalg.inv(axes) @ to_common
-        boxes = np.array([_bounds(m, p.shape) for m, p in zip(to_axes, pyramids, strict=True)])
+        to_axes = np.linalg.inv(axes) @ exact
+        boxes = np.array(
+            [geometry.bounds(m, p.shape) for m, p in zip(to_axes, pyramids, strict=True)]
+        )
         low, high = np.sort(boxes[:, 0], 0)[1], np.sort(boxes[:, 1], 0)[-2]
-        if (high - low).min() < 4 or _side(high - low) > 4 * np.sort(extents)[-2] / np.sort(sizes)[
-            1
-        ]:
-            low, high = boxes[
-                smallest
-            ]  # they hardly overlap, and a search must bring them together
+        widest = 4 * np.sort(extents)[-2] / np.sort(sizes)[1]
+        if (high - low).min() < 4 or _side(
+            high - low
+        ) > widest:  # a matcher must bring them together
+            low, high = boxes[smallest]
         axes[:-1, -1] = axes[:-1, :-1] @ low
         shape = tuple(max(2, round(length) + 1) for length in high - low)
         transforms = tuple(model.start(pose @ axes, shape) for pose in poses)
@@ -95,7 +97,7 @@ class Group:
         """(n_images, 2, ndim): the lowest and highest corner of each image, in the frame."""
         pairs = zip(np.linalg.inv(self.matrices), self.pyramids, strict=True)
         return np.array(
-            [_bounds(matrix @ pyramid.affine, pyramid.shape) for matrix, pyramid in pairs]
+            [geometry.bounds(matrix @ pyramid.affine, pyramid.shape) for matrix, pyramid in pairs]
         )
 
     def under(self, model: TransformModel) -> Self:
@@ -124,12 +126,6 @@ class Group:
 
     def moved(self, transforms: Sequence[Transform]) -> Self:
         return replace(self, transforms=tuple(transforms))
-
-
-def _bounds(matrix: Floats, shape: Shape) -> tuple[Floats, Floats]:
-    """The lowest and highest corner of the box around a mapped grid."""
-    reached = geometry.apply(matrix, geometry.corners(shape))
-    return reached.min(0), reached.max(0)
 
 
 def _side(lengths: Shape | Floats) -> float:

@@ -1,4 +1,4 @@
-"""Which transform models a registration locates with, fits, and checks against."""
+"""Which transform models a registration aligns coarsely with, and fits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from jrf.registration.data.group import Group
 
 Named = str | TransformModel
 
+MATRIX_MODELS = ("translation", "rigid", "similarity", "affine", "homography")  # ever wider
+
 
 @dataclass(frozen=True)
 class Models:
@@ -23,11 +25,8 @@ class Models:
 
     fitted: Named
     coarse_models: tuple[Named, ...]  # tried in turn
-    wider: Named | None  # fitted as a check
-    auto: bool = False  # whether the wider or a simpler one may take the fitted one's place
+    auto: bool = False  # whether any of `MATRIX_MODELS` may take the fitted one's place
     deformable: Named | None = None  # fitted after all that
-
-    SIMPLER = ("translation", "rigid", "similarity")
 
     @classmethod
     def choose(cls, wanted: Named, images: Sequence[Image]) -> Self:
@@ -37,7 +36,7 @@ class Models:
                 image.space or (image.affine != np.eye(ndim + 1)).any() for image in images
             )
             if ndim == 2 or not physical:
-                return cls("affine", ("rigid", "affine"), "homography" if ndim == 2 else None, True)
+                return cls("affine", ("rigid", "affine"), True)
             wanted = "rigid"  # a scanner knows the size of its voxels
         return cls.given(wanted, ndim)
 
@@ -51,18 +50,11 @@ class Models:
         if isinstance(model.start(np.eye(ndim + 1), (100,) * ndim), Deformation):
             if first is wanted:
                 raise InputError(f"{wanted!r} is a deformation, and must name a linear_start.")
-            return cls(first, ("rigid", first), None, deformable=wanted)
-        if not wider:
-            return cls(wanted, (first,), None)
-        check = model_of(wider)
-        # No volume is seen in perspective.
-        if ndim not in ndims_of(check) or (ndim == 3 and "tilt" in motions_of(check, ndim)):
-            return cls(wanted, (first,), None)
-        return cls(wanted, (first, wider) if getattr(check, "coarse", True) else (first,), wider)
-
-    def settled(self, chosen: Named, ndim: int) -> Self:
-        """With the model that "auto" has chosen."""
-        return self.given(chosen, ndim) if self.auto else self
+            return cls(first, ("rigid", first), deformable=wanted)
+        usable = (
+            wider and ndim in ndims_of(check := model_of(wider)) and getattr(check, "coarse", True)
+        )
+        return cls(wanted, (first, wider) if wider and usable else (first,))
 
 
 def model_of(named: Named) -> TransformModel:
@@ -76,6 +68,8 @@ def ndims_of(model: TransformModel) -> Sequence[int]:
 def nearest_under(model: TransformModel, group: Group, starts: Sequence[Floats]) -> Group:
     """The placement that a model can reach from the starting poses, and is nearest to a group's."""
     motions, points = motions_of(model, group.ndim), geometry.lattice(group.shape)
+    if "tilt" in motions:
+        return group.under(model)
     moved = [
         geometry.apply(np.linalg.inv(start), transform(points))
         for start, transform in zip(starts, group.transforms, strict=True)

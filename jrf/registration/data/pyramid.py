@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from itertools import product
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,9 +13,9 @@ from jrf.core.arrays import Floats, Pixels, Shape
 from jrf.core.image import ALL_MISSING
 from jrf.core.threads import SERIAL, Workers
 from jrf.errors import InputError
-from jrf.geometry import PointMap
+from jrf.geometry import MatrixMap, PointMap
 from jrf.impulses import Impulses
-from jrf.registration.settings import SAMPLING
+from jrf.registration.settings import MATCHING, SAMPLING
 from jrf.resampling.resample import sample
 
 
@@ -110,35 +112,72 @@ class Pyramid:
         coarser = self.levels[min(index, len(self.levels) - 1) :]
         return next(level for level in coarser if not (whole and level.patches))
 
-    def without(self, marks: Pixels, to_marks: PointMap) -> Self:
-        """With the pixels missing that a map leads from to where `marks` is above 0."""
-        marked = np.empty(self.shape, np.float32)
-        sample(marks, to_marks, marked, SERIAL, margin=np.inf)
-        pixels = np.where(marked > 0, np.float32("nan"), self.levels[0].pixels)
-        span = self.low, self.low + 1 / self.gain
-        return self.build(pixels, self.affine, SERIAL, span=span, coefficients=self.coefficients)
+    @cached_property
+    def memo(self) -> dict[int, Any]:
+        """What it has in common with other pyramids, by their ids."""
+        return {}
 
-    def centre_of_mass(self) -> Floats:
-        """In world coordinates, of how far the values are from those at the border."""
-        level = self.level(self.finest * max(self.shape) / 32)
-        rim = np.concatenate(
-            [level.pixels.take([0, -1], a).ravel() for a in range(len(self.shape))]
-        )
-        ground = np.median(rim[np.isfinite(rim)]) if np.isfinite(rim).any() else 0
-        weights = np.nan_to_num(np.abs(level.pixels - ground) * self.gain, posinf=0).ravel() + 1e-9
-        centre = (
-            np.indices(level.pixels.shape).reshape(len(self.shape), -1) @ weights / weights.sum()
-        )
-        return geometry.apply(np.linalg.inv(level.from_world), centre)
+    @cached_property
+    def surround(self) -> tuple[Pixels, MatrixMap] | None:
+        """NaN on a flat black or white surround and its edge, and else 0; with the map to that.
 
-    def read(self, to_world: PointMap, shape: Shape, spacing: float) -> Pixels:
-        """The values on a grid, times `gain`; NaN outside. `spacing` chooses the level."""
+        It is what lies outside the scene's orthogonal convex hull: a collar, an aperture's stop,
+        or the ground around an object.
+        """
+        ndim, settings = len(self.shape), MATCHING[len(self.shape)]
+        side = geometry.pixel_size(self.affine) * math.prod(self.shape) ** (1 / ndim)
+        level = self.level(side / settings.sides[0], whole=True)
+        marks, flat = np.zeros(level.pixels.shape, np.float32), settings.flat / self.gain
+        for corner in product((np.s_[:], np.s_[::-1]), repeat=ndim):
+            block = level.pixels[corner][(slice(3),) * ndim].ravel().tolist()
+            value = sum(block) / len(block)
+            if abs((value - self.low) * self.gain - 0.5) > 0.5 - 3 * settings.flat:
+                noise = math.dist(block, [value] * len(block)) / len(block) ** 0.5
+                tolerance = min(max(flat, 4 * noise), 2 * flat)
+                pixels, own = (filters.volume(each[corner]) for each in (level.pixels, marks))
+                kernels.mark_corner(pixels, value - tolerance, value + tolerance, own)
+        if np.count_nonzero(np.isnan(marks)) < 0.01 * marks.size:
+            return None
+        return filters.correlate(marks, [[1, 1, 1]] * ndim), MatrixMap(level.from_world)
+
+    @cached_property
+    def interior(self) -> "Pyramid":
+        """With its surround missing. A lazy image stays as it is."""
+        if not self.surround or self.levels[0].pixels.shape != self.shape:
+            return self
+        pixels = self._masked(self.levels[0].pixels.copy(), MatrixMap(self.affine))
+        low, high = filters.robust_range(pixels, SAMPLING[pixels.ndim].tail)
+        if not low < high:
+            return self
+        inner = self.build(
+            pixels, self.affine, SERIAL, span=(low, high), coefficients=self.coefficients
+        )
+        vars(inner)["surround"] = None
+        return inner
+
+    @property
+    def reflection(self) -> Floats:
+        """The matrix that mirrors it along its last axis, in its world."""
+        signs = np.where(np.arange(len(self.shape)) == len(self.shape) - 1, -1, 1)
+        flip = geometry.scaling(signs, (signs < 0) * (self.shape[-1] - 1))
+        return self.affine @ flip @ np.linalg.inv(self.affine)
+
+    def read(self, to_world: PointMap, shape: Shape, spacing: float, *, rim: bool) -> Pixels:
+        """The values on a grid, from about 0 to 1; NaN outside. `spacing` chooses the level."""
         level, out = self.level(spacing, whole=True), np.empty(shape, np.float32)
-        to_index = geometry.compose(to_world, geometry.MatrixMap(level.from_world))
+        to_index = geometry.compose(to_world, MatrixMap(level.from_world))
         sample(level.pixels, to_index, out, SERIAL, cubic=False, margin=0)
         with np.errstate(over="ignore"):
+            out -= np.float32(self.low)
             out *= np.float32(self.gain)
-        return out
+        return out if rim else self._masked(out, to_world)
+
+    def _masked(self, values: Pixels, to_world: PointMap) -> Pixels:
+        if self.surround:
+            marks, (surround, to_marks) = np.empty_like(values), self.surround
+            sample(surround, geometry.compose(to_world, to_marks), marks, SERIAL, margin=np.inf)
+            values += marks
+        return values
 
 
 def _without_impulses(pixels: Pixels, workers: Workers) -> tuple[Pixels, float, float]:

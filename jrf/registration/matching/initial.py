@@ -26,11 +26,15 @@ def as_poses(
         if start is None:
             continue
         with naming(label(index, images[index], "initial")):
-            values = _numbers(
-                geometry.linearise(start, images[index].shape) if callable(start) else start
-            )
+            if callable(start):
+                start = (
+                    getattr(start, "matrix", None)
+                    if hasattr(start, "matrix")
+                    else geometry.linearise(start, images[index].shape)
+                )
+            values = _numbers(start)
             if values.shape[1:] != (ndim,):
-                poses[index] = checked_affine(values, ndim)
+                poses[index] = _checked_matrix(values, images[index])
                 continue
             marked[index] = geometry.apply(images[index].affine, values)
             poses[index] = _through(next(iter(marked.values())), marked[index], model)
@@ -57,6 +61,21 @@ def _numbers(given: Any) -> Floats:
     if not values.size or not np.isfinite(values).all():
         raise InputError("Give a transform, a matrix, or points (n, ndim), with finite numbers.")
     return values
+
+
+def _checked_matrix(matrix: Floats, image: Image) -> Floats:
+    """An affine matrix, or a homography that is one near the image's centre."""
+    ndim = image.ndim
+    if matrix.shape != (ndim + 1,) * 2 or not matrix[-1, :-1].any():
+        return checked_affine(matrix / (matrix.flat[-1] or 1), ndim)
+    centre = geometry.apply(image.affine, np.divide(image.shape, 2))
+    try:
+        with np.errstate(all="raise"):
+            there = geometry.apply(np.linalg.inv(matrix), centre)
+            checked_affine(geometry.tangent(matrix, there), ndim)
+            return np.asarray(matrix / (matrix[-1] @ [*there, 1]))
+    except (FloatingPointError, np.linalg.LinAlgError) as error:
+        raise InputError("The homography is singular, or has its horizon mid-image.") from error
 
 
 def _through(points: Floats, targets: Floats, model: TransformModel) -> Floats:

@@ -1,51 +1,51 @@
-"""Frames, apertures and captions, which lie at the same pixels of every image."""
-
-from dataclasses import replace
+"""Captions and scale bars: what lies at the same pixels of two images, whatever they show."""
 
 import numpy as np
 
-from jrf import filters, geometry
-from jrf.registration.data.group import Group
-from jrf.registration.matching.measure import GRID_SIDE, GroupEvidence, nearest
+from jrf import geometry
+from jrf.core.arrays import Floats
+from jrf.geometry import MatrixMap
+from jrf.registration.data.pyramid import Pyramid
+from jrf.registration.matching.features import Lattice, matched
+from jrf.registration.matching.pair import ImagePair, View
+from jrf.registration.settings import MATCHING
+from jrf.ties import PATCHES, PatchMatches
 
-WIDESPREAD = 0.45  # agreement in this share of the regions is no overlay's
-STRONG, BLANK = 3, 0.1  # times the mean edge
+
+def without_overlay(pair: ImagePair, found: PatchMatches) -> PatchMatches:
+    """Less the patches that touch a caption. One is looked for once many match where they were."""
+    ties, views = found.ties, (pair.fixed[0], pair.moving)
+    fixed, moving = (view.pyramid for view in views)
+    if fixed.shape != moving.shape:
+        return found
+    first, second = (np.linalg.solve(view.pyramid.affine, view.matrix) for view in views)
+    sample = found.spacing / max(pair.pixels)
+    if id(fixed) not in moving.memo:
+        moves = np.abs(geometry.apply(first, ties.source) - geometry.apply(second, ties.target))
+        if 4 * (moves.max(1) < sample / 2).sum() <= (found.evidence > 1).sum():
+            return found
+        moving.memo[id(fixed)] = fixed, *_overlay(fixed, moving)  # which keeps the id its own
+    _, centres, radius = moving.memo[id(fixed)]
+    if not len(centres):
+        return found
+    gaps = np.abs(geometry.apply(first, found.centres)[:, None] - centres).max(2).min(1)
+    return found.without(np.flatnonzero(gaps < radius + sample * PATCHES[pair.ndim].side / 2))
 
 
-def may_have_captured(group: Group, measured: GroupEvidence | None) -> bool:
-    """Whether the images were found to lie pixel on pixel, and agree only in places.
+def _overlay(first: Pyramid, second: Pyramid) -> tuple[Floats, float]:
+    """The centres of the patches that are the same in both, and how far each reaches, in pixels.
 
-    One point is enough, since they can turn about the centre of a round aperture.
+    There are none if most are the same, since the images are then simply aligned.
     """
-    first = group.pyramids[0]
-    if group.ndim == 3 or any(pyramid.shape != first.shape for pyramid in group.pyramids):
-        return False
-    if any(pyramid.levels[0].pixels.shape != first.shape for pyramid in group.pyramids):
-        return False  # they are lazy, and cannot be masked
-    points = geometry.lattice(group.shape)
-    pairs = zip(group.pyramids, group.transforms, strict=True)
-    indices = np.array([geometry.apply(p.levels[0].from_world, move(points)) for p, move in pairs])
-    if np.abs(indices - indices[0]).max((0, 2)).min() > group.spacing_for(GRID_SIDE[2]):
-        return False
-    measured = measured or GroupEvidence(group)
-    shares = (measured.between(i, nearest(i, range(i))[:1]).share for i in range(1, len(group)))
-    return max(shares) < WIDESPREAD
-
-
-def unveiled(group: Group) -> Group:
-    """The group without the strong edges that all of its images have at the same pixels."""
-    first, shared, blank = group.pyramids[0], np.array(True), np.array(True)
-    spacing = first.finest * group.spacing_for(GRID_SIDE[2])
-    index = first.levels.index(first.level(spacing))
-    for pyramid in group.pyramids:
-        pixels = pyramid.levels[min(index, len(pyramid.levels) - 1)].pixels
-        if shared.ndim and pixels.shape != shared.shape:
-            return group
-        edges = np.nan_to_num(np.hypot(*np.gradient(pixels * pyramid.gain)), posinf=0)
-        shared = shared & (edges > STRONG * edges.mean())
-        blank = blank & (edges < BLANK * edges.mean())
-    near = filters.correlate(shared.astype(np.float32), [filters.BINOMIAL] * 2)
-    # What lies beyond a frame goes too, or coarse levels would see the edge across the gap.
-    near += filters.correlate(blank.astype(np.float32), [filters.BINOMIAL] * 2) > 0.9
-    to_level = geometry.MatrixMap(first.levels[index].from_world @ first.affine)
-    return replace(group, pyramids=tuple(each.without(near, to_level) for each in group.pyramids))
+    fixed, moving = (View(x, MatrixMap(x.affine), x.affine, x.affine) for x in (first, second))
+    pair, settings = ImagePair([fixed], moving), MATCHING[len(first.shape)]
+    found = matched(pair, Lattice.over(pair, settings.sides[1]), "directions", False)
+    ties, usable = found.ties, np.isfinite(found.evidence).sum()
+    still = np.abs(ties.target - ties.source).max(1) < found.spacing / 4
+    same = np.unique(ties.region[still & (found.correlation > settings.identical)])
+    # The scene is aligned too, if it matches away from those patches.
+    beside = np.union1d(same, found.neighbours[same])
+    apart = np.delete(found.evidence, beside[beside >= 0])
+    aligned = np.nansum(np.log(0.5 + apart / 2)) > settings.sure
+    kept = same[:0] if aligned or len(same) >= settings.overlay * usable else same
+    return found.centres[kept], 1.25 * found.spacing * PATCHES[pair.ndim].side

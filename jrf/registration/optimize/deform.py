@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import count
 from typing import cast
 
+import numpy as np
+
 from jrf.core.arrays import Flags, Floats
 from jrf.hookspecs import Deformation
 from jrf.registration.data.group import Group
@@ -20,9 +22,8 @@ class FieldFit:
 
     group: Group
     terms: Terms
-    windows: Windows
     free: Flags
-    noise: Floats  # (window, image, axis): a motion that sampling error alone could give
+    errors: Floats  # between each two images, in pixels of the frame: twice the sampling error
 
 
 def deform(group: Group, free: Flags, context: Context) -> FieldFit:
@@ -45,7 +46,9 @@ def deform(group: Group, free: Flags, context: Context) -> FieldFit:
         )
         weight, data_share = min(solver.weight / 4, heaviest), solver.data_share
     noise = (solver.to_windows @ solver.noise).reshape(len(windows), -1, ndim)
-    return FieldFit(group, terms, windows, free, noise)
+    some = noise[:: len(noise) // 512 + 1]
+    apart = np.linalg.norm(some[:, None] - some[:, :, None], axis=-1).mean(0)
+    return FieldFit(group, terms, free, 2 * apart)
 
 
 def _refined(group: Group, free: Flags, nearest: float, most: int) -> Group:

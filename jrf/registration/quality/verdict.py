@@ -1,55 +1,40 @@
-"""Whether each image's alignment can be trusted."""
+"""Whether each image's alignment can be trusted, and if not, where it is off and what to try."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import numpy as np
 
 from jrf import geometry
-from jrf.core.arrays import Floats
-from jrf.core.components import Components
-from jrf.registration.data.group import Group
-from jrf.registration.data.models import Named
-from jrf.registration.matching.measure import Connections
-from jrf.registration.optimize.newton import Terms
-
-
-@dataclass(frozen=True)
-class Alignment:
-    """Errors and misfits are in pixels of the frame, between each two images.
-
-    In a large group there is one for each image, to the frame.
-    """
-
-    group: Group
-    model: Named
-    components: Components  # that supported each other in the coarse alignment
-    connections: Connections
-    errors: Floats
-    misfits: Floats
-    terms: Terms  # as fitted to `members`
-    members: tuple[int, ...]
-
+from jrf.core.arrays import Flags, Floats
+from jrf.registration.data.models import MATRIX_MODELS
+from jrf.registration.matching.forest import CoarseAlignment
+from jrf.registration.matching.pair import ImagePair, View
+from jrf.registration.quality.check import Check
+from jrf.registration.quality.error import ResidualMap
+from jrf.registration.quality.selection import NESTED, level_of
+from jrf.registration.settings import MATCHING, QUALITY
 
 Status = Literal["ok", "doubtful", "failed"]
 
-LARGEST_OK_ERROR = 1.0  # pixels
-
+REFERENCE, WIDER = "It is the reference.", 'Try a wider model: transform="{}".'
 NOTHING = (
     "It matches no other image. Check that it shows the same scene, or give a start in `initial`."
 )
 ODD_REFERENCE = "The reference matches no other image. Choose another reference."
-OTHER_COMPONENT = (
-    "It matches some images, but none that match the reference. Give a start in `initial`."
-)
-TOO_SIMPLE = "The transform model is too simple for it. Try a wider one."
-OUTLIERS = "Some regions match at another position. Try a wider model, or mask what has moved."
-NO_EDGES = "Its intensities match, but it shares no edges to confirm that. Look at it."
-LOOSE = "The scene leaves a motion free, as a disc does its rotation. Try a simpler model."
-IMPRECISE = (
-    "It shares too little detail to be placed within a pixel. Look at it, or try a simpler model."
-)
+APART = "It matches some images, but none that match the reference. Give a start in `initial`."
+OUTLINE = "Only its outline, a caption or its broad intensities match. Look at it."
+WEAK = "Too few of its ties agree to rule out chance. Look at it, or give a start in `initial`."
+REPEATS = "The scene repeats, and it matches as well at another shift. Give `max_shift`."
+HIDDEN_ROTATION = 'Its outline could hide a rotation. Try a wider model: transform="rigid".'
+UNOBSERVABLE = "The scene leaves a motion free, as a disc does its rotation. Try a simpler model."
+CONFLICT = "Its broad shapes and its fine detail disagree on where it lies. Look at it."
+DEFORMED = 'It is deformed: try transform="bspline".'
+TOO_DEFORMED = "The model cannot follow it there. Look at it."
+PARTIAL = "Only a part of it matches, and the rest may be off, as with parallax. Look at it."
+IMPRECISE = "It shares too little detail to be placed precisely. Look at it."
 
 
 @dataclass(frozen=True)
@@ -59,8 +44,9 @@ class Verdict:
     Attributes
     ----------
     status : {"ok", "doubtful", "failed"}
-        "ok" means within about a pixel, "failed" that nothing supports the alignment, and
-        "doubtful" is the rest.
+        "ok" means that tie points rule out chance, and show an error of at most 2 pixels, with
+        less than a tenth of the overlap more than 3 pixels off. "failed" means that nothing
+        supports the alignment, and "doubtful" is the rest.
     error : float
         The expected error, in pixels of the coarser of the image and the reference. It is 0 for the
         reference, and infinite for an image that failed.
@@ -81,39 +67,173 @@ class Verdict:
     reason: str
 
 
-def judge(found: Alignment, reference: int) -> list[Verdict]:
-    """An image needs a chain of evidence to the reference, and a small error."""
-    group = found.group
-    agreeing, by_edges, supported, coarse = (
-        set(next(members for members in components if reference in members))
-        for components in (*found.connections, found.components)
-    )
-    alone = {members[0] for members in found.connections.some if len(members) == 1}
-    errors, misfits = (
-        each[reference] if each.ndim == 2 else np.hypot(each, each[reference])
-        for each in (found.errors, found.misfits)
-    )
-    pairs = zip(group.pyramids, group.scales, strict=True)
-    sizes = [geometry.pixel_size(pyramid.affine) / scale for pyramid, scale in pairs]
-    pixels = np.maximum(sizes, sizes[reference])
+@dataclass(frozen=True, eq=False)
+class TiePoints:
+    """Where an image is still out of line after the fit, as ``result.ties[i]``.
 
-    def verdict(index: int) -> Verdict:
-        error, misfit = float(errors[index] / pixels[index]), float(misfits[index] / pixels[index])
-        total = math.hypot(error, misfit)
-        if index == reference:
-            return Verdict("ok", 0.0, "It is the reference.")
-        if index in coarse and misfit > max(error, LARGEST_OK_ERROR):
-            return Verdict("doubtful", total, TOO_SIMPLE)
-        if index not in supported and index not in coarse:
-            odd = ODD_REFERENCE if len(supported) == 1 else OTHER_COMPONENT
-            return Verdict("failed", math.inf, NOTHING if index in alone else odd)
-        if index in by_edges and index not in agreeing:
-            return Verdict("doubtful", total, OUTLIERS)
-        if index in supported and index not in by_edges:
-            return Verdict("doubtful", max(total, LARGEST_OK_ERROR), NO_EDGES)
-        if index not in supported or index not in coarse or not total <= LARGEST_OK_ERROR:
-            reason = LOOSE if math.isinf(error) and index in coarse else IMPRECISE
-            return Verdict("doubtful", total, TOO_SIMPLE if misfit > error else reason)
-        return Verdict("ok", total, "Its edges agree with the group's.")
+    The reference has none, and nor has any image of a result that version 0.1.0 saved.
 
-    return [verdict(index) for index in range(len(group))]
+    Attributes
+    ----------
+    points : ndarray of float64, shape (n, ndim)
+        The centres of small patches, in the reference's pixel indices.
+    residuals : ndarray of float64, shape (n, ndim)
+        From each to where the aligned image shows the same thing, in the reference's pixels. NaN
+        where no match was found. On a straight edge, only the part across it is given.
+    agree : ndarray of bool, shape (n,)
+        Whether the residual is within about a pixel of the coarser of the two images.
+
+    Examples
+    --------
+    >>> import jrf
+    >>> scene = jrf.experiments.landscape((96, 128))[0]
+    >>> ties = jrf.register([scene[3:], scene[:-3]]).ties[1]
+    >>> bool(ties.agree.mean() > 0.9), ties.points.shape == ties.residuals.shape
+    (True, True)
+    """
+
+    points: Floats
+    residuals: Floats
+    agree: Flags
+
+    @classmethod
+    def none(cls, ndim: int) -> Self:
+        return cls(np.empty((0, ndim)), np.empty((0, ndim)), np.empty(0, bool))
+
+
+def tie_points(found: ResidualMap, reference: View) -> TiePoints:
+    patches = found.measurement.patches
+    usable = np.isfinite(patches.evidence) | np.isfinite(found.lengths)
+    centres, moves = patches.centres[usable], found.residuals[usable]
+    points = _indices(reference, centres)
+    residuals = _indices(reference, centres + np.nan_to_num(moves)) - points + 0 * moves
+    near = max(1, 0.5 * patches.spacing / found.pixel)
+    return TiePoints(points.round(3), residuals.round(3), found.lengths[usable] <= near)
+
+
+def judge(
+    views: list[View],
+    reference: int,
+    checks: Mapping[int, Check],
+    errors: Floats,
+    coarse: CoarseAlignment,
+    motions: Collection[str] | None,
+) -> list[Verdict]:
+    """An image needs a chain of sound ties to the reference, and a small error.
+
+    `errors` are the fit's own, to the reference, in pixels of the frame. `motions` are those of the
+    fitted model, or None if it is not a matrix.
+    """
+    matched, sure = ({i: x for x in each for i in x} for each in (coarse.components, coarse.sure))
+    centre, found = views[reference].box.mean(0), {reference: Verdict("ok", 0.0, REFERENCE)}
+    sizes = [view.pixel(centre) for view in views]
+    chained = {reference: 0.0}  # what the ties show, summed along the chain, in the frame
+    for index, check in checks.items():
+        partner, scored, own = check.partners[0], check.scored, errors[index]
+        before = min(chained[i] for i in check.partners)
+        chained[index] = math.hypot(check.error * check.finest.pixel, before)
+        if motions and reference in check.partners and own > check.finest.pixel / 2:
+            # Where intensities are too faint to tell the fit's error, the ties still bound it.
+            same = check.selection.under(motions)
+            own = min(own, math.hypot(same.misfit, same.error) * check.finest.pixel)
+        error = math.hypot(own, chained[index]) / max(sizes[index], sizes[reference])
+        # A field can make any two images agree, so it must have matched before it had one.
+        plausible = scored.plausible or scored.outline > MATCHING[len(centre)].plausible
+        seen = (scored.sure and motions) or (plausible and reference in matched[index])
+        known = reference in sure[index]
+        if not seen and not known:
+            apart = ODD_REFERENCE if len(sure[reference]) == 1 else APART
+            verdict = Verdict("failed", math.inf, NOTHING if len(sure[index]) == 1 else apart)
+        elif known and not check.sound and (lost := _too_simple(coarse, reference, index, motions)):
+            verdict = replace(lost, error=max(error, lost.error))
+        elif reason := _unproven(check, motions):
+            verdict = Verdict("doubtful", max(error, QUALITY.largest_error), reason)
+        elif reason := _misfit(check, views[reference], motions):
+            verdict = Verdict("doubtful", error, reason)
+        elif all(found[i].status != "ok" for i in check.partners):
+            verdict = replace(found[partner], error=max(error, found[partner].error))
+        elif not error <= QUALITY.largest_error:
+            verdict = Verdict("doubtful", error, UNOBSERVABLE if math.isinf(error) else IMPRECISE)
+        elif error > QUALITY.harmless and scored.partial:
+            verdict = Verdict("doubtful", max(error, QUALITY.largest_error), PARTIAL)
+        else:
+            verdict = Verdict("ok", error, "Its ties agree with the group's.")
+        found[index] = verdict
+    return [found[index] for index in range(len(views))]
+
+
+def _too_simple(
+    coarse: CoarseAlignment, reference: int, index: int, motions: Collection[str] | None
+) -> Verdict | None:
+    """If the model is so far from making the coarse alignment that the ties may be lost."""
+    if motions is None:
+        return None
+    fixed, moving = View.all_of(
+        coarse.group.subset([reference, index]), [coarse.starts[reference], coarse.starts[index]]
+    )
+    pair = ImagePair([fixed], moving)
+    points = pair.overlap[0] + geometry.lattice((2,) * pair.ndim) * np.ptp(pair.overlap, axis=0)
+    moved = geometry.apply(pair.motion, points)
+    fits = (geometry.apply(geometry.fit(points, moved, each), points) for each in NESTED[:-1])
+    gaps = [np.linalg.norm(x - moved) / len(points) ** 0.5 / max(pair.pixels) for x in fits] + [0]
+    if not (error := float(gaps[level_of(motions)])) > QUALITY.wrong:
+        return None
+    wanted = next(i for i, gap in enumerate(gaps) if gap < QUALITY.too_simple)
+    said = f"The model leaves it about {error:.0f} px off, most of all at its borders. "
+    return Verdict("doubtful", error, said + WIDER.format(MATRIX_MODELS[wanted]))
+
+
+def _unproven(check: Check, motions: Collection[str] | None) -> str | None:
+    """Why another placement could be the right one."""
+    scored, settings = check.scored, MATCHING[check.scored.pair.ndim]
+    if not scored.significant:
+        return OUTLINE if scored.outline > settings.significant else WEAK
+    if motions and "turn" not in motions and scored.pair.has_rim:
+        faint = scored.best.evidence < settings.sure
+        if faint and scored.measured(settings.sides[2]).best.evidence < settings.sure:
+            return HIDDEN_ROTATION
+    return REPEATS if check.repeats else None
+
+
+def _misfit(check: Check, reference: View, motions: Collection[str] | None) -> str | None:
+    """Where the ties show the image to be off, and what would mend it."""
+    if check.sound and check.error <= QUALITY.harmless:
+        return None
+    worst, wider = check.worst, motions is not None and check.wanted > level_of(motions)
+    if check.sound and not (
+        wider and check.matrix.misfit > max(QUALITY.too_simple, check.finest.sample / 2)
+    ):
+        return None
+    said = _where(worst, reference)
+    explained = check.matrix.misfit > QUALITY.explained * max(check.error, check.smooth.misfit)
+    if explained and worst.smooth and wider:
+        return said + WIDER.format(MATRIX_MODELS[check.wanted])
+    if not said:
+        return IMPRECISE
+    if explained and worst.smooth and motions is not None:
+        return said + CONFLICT
+    if worst.smooth:
+        return said + (DEFORMED if motions else TOO_DEFORMED)
+    return f"{said}That part moves on its own, as with parallax. Mask it, or register it apart."
+
+
+def _where(found: ResidualMap, reference: View) -> str:
+    """A sentence on the patches that are off, with the place where they are thickest."""
+    off = found.outliers
+    if found.outlier_fraction < QUALITY.most_outliers:
+        off = off | (found.coherent & (found.lengths > QUALITY.wrong / 2))
+    if not off.any():
+        return ""
+    patches, lengths = found.measurement.patches, found.lengths[off]
+    centres = patches.centres[off] / (30 * patches.spacing)
+    tried = centres[:: 1 + len(centres) // 64]
+    crowding = np.exp(-np.square(centres - tried[:, None]).sum(2)) @ lengths
+    thickest = tried[[crowding.argmax()]] * (30 * patches.spacing)
+    place = list(map(round, _indices(reference, thickest)[0]))
+    near = "row {}, column {}".format(*place) if len(place) == 2 else f"the voxel {tuple(place)}"
+    share = off.sum() / (found.coherent | off).sum()
+    return f"{share:.0%} of it is about {np.median(lengths):.0f} px off, most of all near {near}. "
+
+
+def _indices(view: View, points: Floats) -> Floats:
+    return geometry.apply(np.linalg.inv(view.pyramid.affine), view.to_world(points))

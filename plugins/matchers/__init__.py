@@ -1,0 +1,1 @@
+"""Ways to propose where one image lies against another."""
