@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import quote
@@ -36,6 +36,31 @@ def as_groups(given: Groups) -> dict[str, list[Path]]:
         if (twin := folders.setdefault(folder.casefold(), name)) != name:
             raise InputError(f"The groups {twin!r} and {name!r} differ only in case. Rename one.")
     return {name: [file.absolute() for file in files] for name, files in found.items()}
+
+
+def incomplete(groups: Mapping[str, list[Path]]) -> dict[str, str]:
+    """The groups that lack an image which most of them have, each with the reason.
+
+    An image is known by its name without the group's, or else only by the count.
+    """
+    layouts = Counter(frozenset(_band(x, name) for x in files) for name, files in groups.items())
+    usual = max(layouts, key=lambda layout: (layouts[layout], len(layout)))
+    counts, agreed = Counter(map(len, groups.values())), 2 * layouts[usual] > len(groups)
+    most, found = max(counts, key=counts.__getitem__), {}
+    for name, files in groups.items():
+        own, wanted = {file.name for file in files}, {x.replace(GROUP, name) for x in usual}
+        if own < wanted or (agreed and own & wanted and wanted - own):
+            found[name] = f"It lacks {min(wanted - own)}, though other groups have the like."
+        elif len(files) < most and 2 * counts[most] > len(groups):
+            found[name] = f"It has {len(files)} files, where most groups have {most}."
+    return {name: f"{x} Add what is missing, or run it apart." for name, x in found.items()}
+
+
+def _band(file: Path, group: str) -> str:
+    """The first place at which the group's name stands by itself is taken for it."""
+    if group in file.parts:
+        return file.name
+    return re.sub(rf"(?<!\d){re.escape(group)}(?!\d)", GROUP, file.name, count=1)
 
 
 def folder_for(name: str) -> str:

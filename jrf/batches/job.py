@@ -1,5 +1,6 @@
 """One group of a batch. Its folder appears whole or not at all, and says what it was made from."""
 
+import hashlib
 import json
 import math
 from collections.abc import Mapping
@@ -100,8 +101,14 @@ class Job:
         except (OSError, ValueError, LookupError, TypeError):
             return None
 
+    @property
+    def digest(self) -> str:
+        """Of its files' names, sizes and times."""
+        present = [file for file in self.files if file.exists()]
+        return hashlib.sha256(json.dumps(_stamps(present)).encode()).hexdigest()
+
     def made_from(self) -> Any:
-        stamps = [(str(f), (s := f.stat()).st_size, s.st_mtime_ns) for f in self.files]
+        stamps = _stamps(self.files)
         fixed = self.rig and json.loads(self.rig.read_bytes())["images"]
         facts = {"files": stamps, "options": self.options, **asdict(self.contents), "rig": fixed}
         return json.loads(json.dumps(facts, default=repr))
@@ -130,6 +137,10 @@ class Job:
             reason = str(error) if isinstance(error, InputError) else repr(error)
             return Outcome.of_error(self.group, reason)
         return outcome
+
+
+def _stamps(files: list[Path]) -> list[tuple[str, int, int]]:
+    return [(str(f), (s := f.stat()).st_size, s.st_mtime_ns) for f in files]
 
 
 def _worst(group: str, result: Result) -> Outcome:

@@ -16,7 +16,7 @@ import numpy as np
 from jrf.api.result import Result
 from jrf.batches import cluster
 from jrf.batches import rig as rigs
-from jrf.batches.groups import Groups, as_groups
+from jrf.batches.groups import Groups, as_groups, incomplete
 from jrf.batches.job import Job, Outcome
 from jrf.batches.summary import sum_up
 from jrf.core.memory import Budget, Memory
@@ -45,6 +45,8 @@ def batch(
     method: str | Method = "default",
     mixture: str | None = None,
     fusion: str | None = None,
+    mirror: bool = False,
+    max_shift: float | None = None,
     channel: int | None = None,
     frame: Frame = "reference",
     seed: int = 0,
@@ -79,6 +81,10 @@ def batch(
         The registration method, as in `register`.
     mixture, fusion : str, optional
         The mixture family and the fusion rule, as in `register`.
+    mirror : bool, default False
+        Whether an image may be the reflection of the others.
+    max_shift : float, optional
+        How many pixels an image may move against the reference, as in `register`.
     channel : int, optional
         The channel to register by, in place of the luminance or channel mean.
     frame : {"reference", "common", "union"}, default "reference"
@@ -134,13 +140,19 @@ def batch(
     home, count = Path(output).absolute(), Workers(workers).count
     options = {"transform": transform, "method": Method.named(method), "mixture": mixture}
     options |= {"fusion": fusion, "channel": channel, "seed": seed, "frame": frame}
+    # A group's record names these only if they are set, and is then the same in every version.
+    options |= {"mirror": True} if mirror else {}
+    options |= {} if max_shift is None else {"max_shift": max_shift}
     _check(Settings(**options), rig)  # type: ignore[arg-type]
     memory = Budget.of(max_memory).limit // (1 if max_memory else count)
     limits = {"threads": 1, "max_memory": max_memory if scheduler else memory}
     contents = folder.Contents(fuse, stack, False, export, report, format)
+    named = as_groups(groups)
+    lacking = incomplete(named)
     jobs = [
         Job(name, files, home, {**options, "reference": reference}, limits, contents)
-        for name, files in as_groups(groups).items()
+        for name, files in named.items()
+        if not (stack and name in lacking)  # its later bands would take the missing one's place
     ]
     _prepare(home, jobs, overwrite=overwrite)
     with ExitStack() as opened:  # a run that has nothing left to do starts no cluster
@@ -151,7 +163,11 @@ def batch(
             jobs = [replace(job, rig=fixed) for job in jobs]
         outcomes = _outcomes(jobs, client, progress, overwrite=overwrite)
     _sweep(home)
-    ranked = sorted(outcomes, key=lambda outcome: outcome.rank)
+    found = {outcome.group: outcome for outcome in outcomes}
+    for name, reason in lacking.items():
+        own = found.get(name, Outcome.of_error(name, reason))
+        found[name] = own if own.status != "ok" else replace(own, status="doubtful", reason=reason)
+    ranked = sorted(found.values(), key=lambda outcome: outcome.rank)
     sum_up(ranked, home, linked=report)
     return ranked
 
@@ -215,18 +231,25 @@ def _require_free(place: Path, *, overwrite: bool) -> None:
 def _rig(
     jobs: Sequence[Job], count: int, client: Callable[[], "Client"], *, overwrite: bool
 ) -> Path:
-    """The file of the rig. One that an earlier run found with the same settings is kept."""
+    """The file of the rig. One that an earlier run found with the same settings is kept.
+
+    With `overwrite`, the files that it was found from must also be among these, and unchanged.
+    """
     file, stamp = jobs[0].output / "rig.json", repr((count, sorted(jobs[0].options.items())))
-    if file.is_file() and json.dumps(stamp) in file.read_text("utf-8", "replace"):
-        return file
+    text = file.read_text("utf-8", "replace") if file.is_file() else ""
+    if json.dumps(stamp) in text:
+        known = sum(json.dumps(job.digest) in text for job in jobs) if overwrite else count
+        if known >= min(count, len(jobs)):
+            return file
     _require_free(file, overwrite=overwrite)
     places = np.unique(((np.arange(count) + 0.5) * len(jobs) / count).astype(int))
     chosen = [jobs[index] for index in places]
     found = {job.group: result for job, result in cluster.each(client(), _estimate, chosen)}
     estimate = rigs.combine([result for job in chosen if (result := found[job.group])])
     record = storage.record_of(estimate, [None] * (len(estimate.grids) + 1))
+    record |= {"made_from": stamp, "captures": [job.digest for job in chosen]}
     with staged([file]) as (draft,):
-        atomic.write_text(json.dumps({**record, "made_from": stamp}, indent=1), draft)
+        atomic.write_text(json.dumps(record, indent=1), draft)
     return file
 
 

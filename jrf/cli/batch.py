@@ -22,6 +22,8 @@ def batch(
     output: o.OutputFolder,
     transform: o.Transform = "auto",
     reference: Annotated[int, Option(help="Its place in each group, from 0.")] = 0,
+    mirror: o.Mirror = False,
+    max_shift: o.MaxShift = None,
     frame: o.Frame = "reference",
     channel: o.Channel = None,
     method: o.Method = "default",

@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
 import jrf
-from jrf.batches.groups import as_groups, folder_for
+from jrf.batches.groups import as_groups, folder_for, incomplete
 from jrf.cli import app
 from jrf.experiments import displace, landscape
 
@@ -242,6 +242,47 @@ def test_a_rig_is_estimated_once_and_checked_in_each_capture(flight, address, tm
     before = finished(tmp_path / "out")
     jrf.batch(pattern(tmp_path), tmp_path / "out", rig=5, scheduler=address)
     assert finished(tmp_path / "out") == before
+
+
+def test_overwriting_with_another_flight_finds_a_new_rig(address, tmp_path):
+    for name, step in (("monday", 2), ("tuesday", -3)):
+        (tmp_path / name).mkdir()
+        for number in range(3):
+            bands = landscape((96, 128), seed=number)[:3]
+            scene = [np.roll(band, step * index, 1) for index, band in enumerate(bands)]
+            capture(tmp_path / name, number, scene=scene)
+        options = {"rig": 2, "scheduler": address, "overwrite": True, "report": False}
+        outcomes = jrf.batch(pattern(tmp_path / name), tmp_path / "out", **options)
+        assert [each.status for each in outcomes] == ["ok"] * 3
+    before = finished(tmp_path / "out")
+    jrf.batch(pattern(tmp_path / name), tmp_path / "out", **options)
+    assert finished(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize(("stack", "status"), [(False, "doubtful"), (True, "error")])
+def test_a_capture_that_lacks_a_band_is_not_ok(address, tmp_path, stack, status):
+    for number in range(3):
+        capture(tmp_path, number)
+    (tmp_path / "IMG_1_2.png").unlink()
+    outcomes = jrf.batch(pattern(tmp_path), tmp_path / "out", stack=stack, scheduler=address)
+    assert [each.status for each in outcomes] == [status, "ok", "ok"]
+    assert "IMG_1_2.png" in outcomes[0].reason
+    assert (tmp_path / "out/groups/1").exists() != stack
+
+
+@pytest.mark.parametrize(
+    ("groups", "lacking"),
+    [
+        ({"1": "B1_1 B2_1", "2": "B1_2 B2_2", "3": "B1_3 B2_3"}, ""),
+        ({"a": "a_r a_g a_b", "b": "b_r b_g b_b", "c": "c_r c_g c_x"}, "c"),
+        ({"a": "a/r a/g a/b", "b": "b/r b/b"}, "b"),
+        ({"a": "1 2 3", "b": "4 5 6", "c": "7 8"}, "c"),
+        ({"a": "1 2 3", "b": "4 5"}, ""),
+    ],
+)
+def test_a_missing_band_is_known_by_its_name_or_by_the_count(groups, lacking):
+    found = incomplete({name: list(map(Path, files.split())) for name, files in groups.items()})
+    assert "".join(found) == lacking
 
 
 @pytest.mark.parametrize(
