@@ -139,7 +139,9 @@ def deformed(linear: Alignment, models: Models, held: Sequence[Transform] = ()) 
     group = linear.group.under(model_of(models.deformable))
     group = group.moved([*held, *group.transforms[len(held) :]])
     before = after = replace(linear, group=group, model=models.deformable)
-    if max(check.error for check in before.checks.values()) < QUALITY.least_gain:
+    if all(
+        check.error < QUALITY.least_gain and check.finest.quiet for check in before.checks.values()
+    ):
         return before
     after = replace(after, members=())
     for members in linear.coarse.components:
@@ -211,8 +213,12 @@ def _best(
     least = own - (1 - QUALITY.kept) * abs(own) - abs(own) ** 0.5
     if (most := max(values)) < least:
         return replace(fits[-1], group=start)
-    # Between equals, the coarser fit has the smaller error.
-    return [x for x, v in zip(fits, values, strict=True) if v >= most - abs(most) ** 0.5 / 2][-1]
+    # Between fits that are alike in evidence and in place, the coarser has the smaller error.
+    best = fits[values.index(most)].group
+    good = (
+        x for x, value in zip(fits, values, strict=True) if value >= most - abs(most) ** 0.5 / 2
+    )
+    return [x for x in good if best.gaps(x.group).max() < QUALITY.largest_error][-1]
 
 
 def _first_model(coarse: CoarseAlignment, models: Models) -> Named:
@@ -230,10 +236,22 @@ def _first_model(coarse: CoarseAlignment, models: Models) -> Named:
 
 
 def _chosen_model(found: Alignment) -> Named:
-    """The widest that any image's ties ask for."""
+    """The widest that any image's ties ask for, or that the fit shows beyond its own error."""
     checks = [check for check in found.checks.values() if check.scored.significant]
-    wanted = [simplest(check.selection.afresh()) for check in checks]
-    return MATRIX_MODELS[max(wanted)] if wanted else found.model
+    if not checks:
+        return found.model
+    group, wanted = found.group, max(simplest(check.selection.afresh()) for check in checks)
+    allowed = np.maximum(QUALITY.precise[0] * found.errors, QUALITY.precise[1])
+    for name in MATRIX_MODELS[wanted:]:
+        simpler = name in MATRIX_MODELS[: MATRIX_MODELS.index(str(found.model))]
+        if (
+            not simpler
+            or (
+                group.gaps(nearest_under(model_of(name), group, found.coarse.starts)) <= allowed
+            ).all()
+        ):
+            break
+    return name
 
 
 def _captured(found: Alignment) -> set[int]:

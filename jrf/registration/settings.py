@@ -147,6 +147,8 @@ class Quality:
     folds: int = 4  # along each axis: the regions that are held out in turn
     significance: float = 2  # standard errors by which a wider model must predict them better
     least_gain: float = 0.08  # pixels; the ties' own bias is nearly that large
+    # A simpler model must lie within so many of the fit's errors, or else within so many pixels.
+    precise: tuple[float, float] = (4, 0.25)
     kept: float = 0.88  # of the best evidence, that a fit on intensities must keep
 
 

@@ -43,9 +43,10 @@ def _overlay(first: Pyramid, second: Pyramid) -> tuple[Floats, float]:
     ties, usable = found.ties, np.isfinite(found.evidence).sum()
     still = np.abs(ties.target - ties.source).max(1) < found.spacing / 4
     same = np.unique(ties.region[still & (found.correlation > settings.identical)])
-    # The scene is aligned too, if it matches away from those patches.
+    # The scene is aligned too, if those patches lie all over it or it matches away from them.
     beside = np.union1d(same, found.neighbours[same])
     apart = np.delete(found.evidence, beside[beside >= 0])
-    aligned = np.nansum(np.log(0.5 + apart / 2)) > settings.sure
+    count, evidence = np.isfinite(apart).sum(), np.nansum(np.log(0.5 + apart / 2))
+    aligned = 4 * count < usable or evidence > min(settings.sure, count / 2)
     kept = same[:0] if aligned or len(same) >= settings.overlay * usable else same
     return found.centres[kept], 1.25 * found.spacing * PATCHES[pair.ndim].side

@@ -74,6 +74,12 @@ class ResidualMap:
         return math.sqrt(max(mean - chance, 0)) / self.pixel
 
     @property
+    def quiet(self) -> bool:
+        """Whether most residuals are small. Neighbours do not share a bend as short as a patch."""
+        near = (self.lengths < self.sample / 4).sum()
+        return bool(2 * near > np.isfinite(self.lengths).sum())
+
+    @property
     def smooth(self) -> bool:
         """Whether the residuals grow gradually, as a field's do, and not by a jump."""
         lengths, far = (
