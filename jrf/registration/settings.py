@@ -103,7 +103,7 @@ class Matching:
     centred: bool = True  # whether directions lose their local mean; in 3-D it doubles their cost
     bins: int = 8  # of mutual information; a patch has too few samples for more
     inlier_shares: tuple[float, ...] = (0.1, 0.3, 0.6, 0.9)  # of the patches, as the scorer assumes
-    significant: float = 9.2  # a false-alarm rate of 1e-4, which "ok" needs
+    significant: float = 11.5  # for "ok": a false-alarm rate of 1e-5, which refitting raises
     plausible: float = 4.6  # a false-alarm rate of 1%; below it, an image has failed
     sure: float = 25  # so far beyond it that no costly search is made
     promising: float = 5  # evidence below which a proposal is not worth refitting
