@@ -401,7 +401,7 @@ def directions(image: Pixels, *, centred: bool = True) -> Pixels:
     Parameters
     ----------
     image : ndarray of float32, 2-D or 3-D
-        With a range of about 1. NaN is missing, and gives 0 within 2 pixels.
+        With a range of about 1. NaN is missing, and gives 0 within 2 pixels. So does the border.
     centred : bool, default True
         Whether to take off the mean direction nearby, which any two stripes would share.
 
@@ -419,6 +419,8 @@ def directions(image: Pixels, *, centred: bool = True) -> Pixels:
     """
     field = np.empty((2 if image.ndim == 2 else 5, *image.shape), np.float32)
     kernels.orientation_field(volume(image), 15 if image.ndim == 2 else 7, centred, volumes(field))
+    for axis in range(1, field.ndim):  # edges there seem to run along the border, in any image
+        field.swapaxes(0, axis)[:: max(field.shape[axis] - 1, 1)] = 0
     return field
 
 

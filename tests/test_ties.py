@@ -60,6 +60,11 @@ def test_mutual_information_finds_a_shift_through_a_folded_intensity_map():
     assert ties.fit({"shift"})[:2, 2] == pytest.approx([2, -3], abs=0.2)
 
 
+def test_the_border_favours_no_direction():
+    images = np.random.default_rng(0).random((300, 20, 24), np.float32)
+    assert np.abs(np.mean(list(map(filters.directions, images)), 0)).max() < 0.1
+
+
 def test_unrelated_patches_give_even_odds_on_average():
     fields = (filters.directions(texture((500, 500), seed) / 6) for seed in (0, 1))
     assert matched(*fields, PATCHES[2]).evidence.mean() == pytest.approx(1, abs=0.15)
