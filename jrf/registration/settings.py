@@ -25,6 +25,7 @@ class Sampling:
     batch: int = 256  # windows that fit the cache, and are one thread's task
     spread_every: int = 4  # batches; one in so many covers the frame, and gives the Hessian
     candidates: int = 4  # points whose edge strength is measured, for each window drawn
+    most_doubled: int = 1 << 22  # pixels of an image that is sampled as finely as a finer one
     # Of a lazy image, whose finest levels hold only patches.
     n_patches: int = 48
     patch_side: int = 256  # pixels
@@ -154,7 +155,7 @@ class Quality:
 
 SAMPLING = {
     2: Sampling(),
-    3: Sampling(fewest_samples=10, n_patches=24, patch_side=48, patch_levels=2),
+    3: Sampling(fewest_samples=10, most_doubled=0, n_patches=24, patch_side=48, patch_levels=2),
 }
 OPTIMIZATION = {
     2: Optimization(),

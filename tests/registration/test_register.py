@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 import jrf
+from jrf.errors import without_warnings
 from jrf.experiments import displace, landscape, phantom
 from jrf.geometry import lattice, scaling
 
@@ -293,3 +294,16 @@ def test_the_common_area_and_the_union(trial):
     )
     corner = union.map_points([0, 0], source=0).round().astype(int)
     assert union.aligned[0].pixels[tuple(corner)] == trial.images[0][0, 0]
+
+
+def test_a_coarser_image_is_compared_at_the_finer_ones_spacing(rng):
+    """The two share their fine detail in place, and their broad shading 3 px apart."""
+    fine, broad = (ndimage.gaussian_filter(rng.normal(size=(300, 300)), s) for s in (1.2, 4))
+    first, second = fine + 4 * broad, fine + 4 * np.roll(broad, 3, 1)
+    halved = second.reshape(150, 2, 150, 2).mean((1, 3))
+    coarse = jrf.Image(halved, affine=[[2, 0, 0.5], [0, 2, 0.5], [0, 0, 1]])
+    shifts = [
+        without_warnings(jrf.register, [first, x], transform="translation").transforms[1]([0, 0])[1]
+        for x in (second, coarse)
+    ]
+    assert shifts[1] < 2 * shifts[0]

@@ -14,6 +14,8 @@ from jrf.hookspecs import Transform, TransformModel
 from jrf.registration.data.pyramid import Level, Pyramid
 from jrf.registration.settings import SAMPLING
 
+FINER = 0.5**0.5  # nearer to half a spacing than to a whole one
+
 
 @dataclass(frozen=True)
 class Group:
@@ -91,7 +93,21 @@ class Group:
 
     def levels(self, spacing: float) -> list[Level]:
         pairs = zip(self.pyramids, self.scales, strict=True)
-        return [pyramid.level(spacing * scale) for pyramid, scale in pairs]
+        return [
+            pyramid.doubled
+            if spacing < 1 and spacing * scale < FINER * pyramid.finest
+            else pyramid.level(spacing * scale)
+            for pyramid, scale in pairs
+        ]
+
+    @property
+    def has_finer_image(self) -> bool:
+        """Whether one image has smaller pixels than the frame, and the others can be doubled."""
+        pairs = list(zip(self.pyramids, self.scales, strict=True))
+        coarse = [x for x, scale in pairs if geometry.pixel_size(x.affine) >= FINER * scale]
+        most = SAMPLING[self.ndim].most_doubled
+        plain = all(math.prod(x.shape) <= most and not x.coefficients for x in coarse)
+        return plain and len(coarse) < len(pairs) and not any(x.levels[0].patches for x in coarse)
 
     def boxes(self) -> Floats:
         """(n_images, 2, ndim): the lowest and highest corner of each image, in the frame."""

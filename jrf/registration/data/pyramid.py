@@ -16,7 +16,7 @@ from jrf.errors import InputError
 from jrf.geometry import MatrixMap, PointMap
 from jrf.impulses import Impulses
 from jrf.registration.settings import MATCHING, SAMPLING
-from jrf.resampling.resample import sample
+from jrf.resampling.resample import sample, warp
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +111,17 @@ class Pyramid:
         index = int(math.log2(max(spacing / self.finest, 1)) + 0.35)
         coarser = self.levels[min(index, len(self.levels) - 1) :]
         return next(level for level in coarser if not (whole and level.patches))
+
+    @cached_property
+    def doubled(self) -> Level:
+        """The image at half its spacing, by cubic spline. Bilinear samples would show its grid."""
+        own, ndim = self.levels[0], len(self.shape)
+        to_own = geometry.scaling([0.5] * ndim)
+        pixels = np.empty([2 * length - 1 for length in own.pixels.shape], np.float32)
+        warp(own.pixels, MatrixMap(to_own), pixels, SERIAL)
+        matrix = np.linalg.solve(to_own, own.from_world)
+        sampler = kernels.Level(filters.volume(pixels), matrix, self.low, self.gain)
+        return Level(pixels, matrix, sampler)
 
     @cached_property
     def memo(self) -> dict[int, Any]:

@@ -21,6 +21,9 @@ def fit_precisely(
         fit = descend(group, spacing, 2, context.middle, context, free, step_length)
         group, step_length = fit.group, fit.step_length
     fits, spacing = [refine(group, 1, context.fine, context, free, step_length)], 2
+    if group.has_finer_image and imprecision(fits[0])[free].max() <= 1:
+        # Unlike bands disagree most in their broad shading, which smaller windows do not see.
+        return [refine(fits[0].group, 0.5, context.fine, context, free, fits[0].step_length)]
     while spacing <= max(2, group.spacing_for(settings.coarsest_side)):
         own = imprecision(fits[-1])[free]
         if own.max() <= 1 or own.min() <= settings.sharp:
