@@ -12,7 +12,7 @@ from pathlib import Path  # noqa: E402
 import numpy as np  # noqa: E402
 
 import jrf  # noqa: E402
-from jrf.io.names import SUFFIXES  # noqa: E402
+from jrf.io.formats import suffixes  # noqa: E402
 
 
 def timed(job: Callable, *, repeats: int = 1, clock: Callable = time.process_time):
@@ -28,7 +28,7 @@ def timed(job: Callable, *, repeats: int = 1, clock: Callable = time.process_tim
 def groups_in(folder: Path) -> Iterator[tuple[str, list[np.ndarray]]]:
     """Each folder below this one that holds two or more images, as grey arrays from 0 to 1."""
     for each in [folder, *sorted(path for path in folder.rglob("*") if path.is_dir())]:
-        files = sorted(file for file in each.iterdir() if file.suffix.lower() in SUFFIXES)
+        files = sorted(file for file in each.iterdir() if file.suffix.lower() in tuple(suffixes()))
         if len(files) > 1:
             greys = [jrf.read(file).grey() for file in files]
             if len({grey.shape for grey in greys}) > 1:

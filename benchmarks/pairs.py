@@ -12,12 +12,12 @@ from common import heading, row, timed
 import numpy as np
 
 import jrf
-from jrf.io.names import SUFFIXES
+from jrf.io.formats import suffixes
 
 
 def measure(folder):
     """Whether it is right, whether it is called ok, and the CPU seconds."""
-    files = sorted(file for file in folder.iterdir() if file.suffix.lower() in SUFFIXES)
+    files = sorted(file for file in folder.iterdir() if file.suffix.lower() in tuple(suffixes()))
     marks = [np.loadtxt(file.with_suffix(".txt")) for file in files]
     first, second = (each[: min(map(len, marks))] for each in marks)
     result, seconds = timed(partial(jrf.register, list(map(jrf.read, files)), threads=1))

@@ -20,6 +20,10 @@ class AlignmentWarning(UserWarning):
     """An image's verdict is not ok, or a mosaic has a bad seam."""
 
 
+class FileWarning(UserWarning):
+    """A file contradicts itself, or its format cannot store all that an image has."""
+
+
 class PluginWarning(UserWarning):
     """An installed plugin could not be loaded, and is skipped."""
 

@@ -6,14 +6,18 @@ immutable, and may be called from several threads at once.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 import pluggy
 
 from jrf.core.arrays import Box, Floats, Pixels, Shape
+from jrf.core.grid import Grid
+from jrf.core.image import Image
 from jrf.core.method import Method
 from jrf.core.threads import Workers
+from jrf.geometry import PointMap
 from jrf.ties import Matches, Scan, Ties
 
 if TYPE_CHECKING:
@@ -797,8 +801,9 @@ class WeighingRule(FusionRule, Protocol):
 
     Examples
     --------
-    >>> from jrf.plugins.fusion.simple import Laplacian, Mean
-    >>> isinstance(Mean(), WeighingRule), isinstance(Laplacian(), WeighingRule)
+    >>> from jrf.plugins.fusion.default import DefaultRule
+    >>> from jrf.plugins.fusion.simple import Laplacian
+    >>> isinstance(DefaultRule(), WeighingRule), isinstance(Laplacian(), WeighingRule)
     (True, False)
     """
 
@@ -815,6 +820,63 @@ class WeighingRule(FusionRule, Protocol):
         rule : FusionRule
             With weights of 1, it must fuse as this one does.
         """
+
+
+@runtime_checkable
+class PhysicalRule(Protocol):
+    """A way to make one image of several that keep their own grids, bands and units.
+
+    It may have ``weighted(weights)``, as a `WeighingRule` has. It may also have ``survey(sources,
+    to_indices, grid, workers)``, which is shown the whole sources, lazy if they are large, and
+    returns the rule that then combines each chunk.
+
+    Examples
+    --------
+    >>> import jrf
+    >>> from jrf.resampling.resample import aligned_planes
+    >>> class Coldest:
+    ...     margin = 0
+    ...     def combine(self, sources, to_indices, grid, workers):
+    ...         planes = aligned_planes(sources, to_indices, 0, grid.shape, workers)
+    ...         return jrf.Image(np.fmin.reduce(planes), channel_axis=None)
+    >>> kelvins = np.float32([[[290, 310]] * 2, [[300, 305]] * 2])
+    >>> jrf.fuse(kelvins, rule=Coldest()).pixels[0].tolist()
+    [290.0, 305.0]
+    """
+
+    @property
+    def margin(self) -> int:
+        """How far from a pixel the rule looks, in pixels of the grid along each axis."""
+
+    def combine(
+        self,
+        sources: Sequence[Image],
+        to_indices: Sequence[PointMap | None],
+        grid: Grid,
+        workers: Workers,
+    ) -> Image:
+        """Make the image on a grid, or on one chunk of it.
+
+        Parameters
+        ----------
+        sources : sequence of Image
+            In memory, each with the pixels that the grid needs. They must not be written to.
+        to_indices : sequence of callable or None
+            For each source, the map from the grid's indices to its own; None if they are the same.
+        grid : Grid
+            Where the result lies.
+        workers : Workers
+            The threads to use.
+
+        Returns
+        -------
+        combined : Image
+            Of the grid's shape, with a type, channels and meaning that are the same in each chunk.
+            jrf gives it the grid's coordinates.
+        """
+
+
+Rule = FusionRule | PhysicalRule
 
 
 @runtime_checkable
@@ -880,6 +942,70 @@ class Placement(Protocol):
         -------
         matches : sequence of sequence of Match
             For each of ``scan.pairs``, its likely offsets. A seam may have none.
+        """
+
+
+@runtime_checkable
+class FileFormat(Protocol):
+    """A way to read images from files, and perhaps to write them. It may also have these:
+
+    ``write(images, path)``
+        Store what `read` would give. The images may be lazy. It may add files beside `path`.
+    ``holds(image)``
+        Whether it can store these pixels at all. By default it can.
+    ``losses(image)``
+        What else of the image it cannot store, as phrases such as "its coordinates". jrf warns.
+    ``write_affine(source, affine, path)``
+        Copy a file with another affine and the same pixels.
+    ``read_set(path)``
+        Like `read`, for all files of the set that this one is a part of.
+
+    Examples
+    --------
+    >>> class Npy:
+    ...     suffixes = (".npy",)
+    ...     def claims(self, path, head):
+    ...         return 50 * head.startswith(b"\\x93NUMPY")
+    ...     def read(self, path):
+    ...         return [Image(np.load(path))]
+    >>> isinstance(Npy(), FileFormat)
+    True
+    """
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        """The ends of its files' names, in lower case. They choose a writer, but not a reader."""
+
+    def claims(self, path: Path, head: bytes) -> int:
+        """Say whether a file is its own. Every format is asked of every file, so it must be quick.
+
+        Parameters
+        ----------
+        path : Path
+            A file or a folder.
+        head : bytes
+            The file's first 1024 bytes; empty for a folder.
+
+        Returns
+        -------
+        claim : int
+            0 if it is not its own. The highest claim reads. The built-in formats give 50 for their
+            signatures, and 60 or 70 for a special kind of another format's files.
+        """
+
+    def read(self, path: Path) -> Sequence[Image]:
+        """Read a file. jrf turns any exception into an error that names the file.
+
+        Parameters
+        ----------
+        path : Path
+            One that it has claimed.
+
+        Returns
+        -------
+        series : sequence of Image
+            One image for each series, such as a scene or a stage position, with its `Meaning`, and
+            lazy if it can be. A movie is one image. A series' name is how a user picks it.
         """
 
 
@@ -968,13 +1094,13 @@ def jrf_matchers() -> Mapping[str, Callable[..., Matcher]]:
 
 
 @hookspec
-def jrf_fusion_rules() -> Mapping[str, Callable[..., FusionRule]]:
+def jrf_fusion_rules() -> Mapping[str, Callable[..., Rule]]:
     """Offer fusion rules, for ``jrf.fuse(rule=name)``.
 
     Returns
     -------
     factories : mapping of str to callable
-        Each makes a `FusionRule` when it is called without arguments.
+        Each makes a `FusionRule` or a `PhysicalRule` when it is called without arguments.
 
     Examples
     --------
@@ -1026,5 +1152,17 @@ def jrf_placements() -> Mapping[str, Callable[..., Placement]]:
     ...     return {"wide-harris": lambda: Features(sift=False, radius=10)}
     >>> isinstance(jrf_placements()["wide-harris"](), Placement)
     True
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def jrf_file_formats() -> Mapping[str, Callable[..., FileFormat]]:
+    """Offer file formats. `jrf.read` asks all that are installed, and `jrf.write` goes by suffix.
+
+    Returns
+    -------
+    factories : mapping of str to callable
+        Each makes a `FileFormat` when it is called without arguments.
     """
     raise NotImplementedError

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_args
 
 import pluggy
 
@@ -16,14 +16,15 @@ Component = TypeVar("Component")
 Hook = Callable[[], Mapping[str, Callable[..., Component]]]
 
 BUILT_IN = "jrf"
-KINDS: dict[Hook[Any], tuple[str, type]] = {
+KINDS: dict[Hook[Any], tuple[str, Any]] = {
     hookspecs.jrf_mixture_families: ("mixture family", hookspecs.Family),
     hookspecs.jrf_cost_terms: ("cost term", hookspecs.CostTerm),
     hookspecs.jrf_transform_models: ("transform model", hookspecs.TransformModel),
     hookspecs.jrf_matchers: ("matcher", hookspecs.Matcher),
-    hookspecs.jrf_fusion_rules: ("fusion rule", hookspecs.FusionRule),
+    hookspecs.jrf_fusion_rules: ("fusion rule", hookspecs.Rule),
     hookspecs.jrf_metrics: ("metric", hookspecs.Metric),
     hookspecs.jrf_placements: ("placement", hookspecs.Placement),
+    hookspecs.jrf_file_formats: ("file format", hookspecs.FileFormat),
 }
 
 
@@ -36,6 +37,7 @@ class Catalogue:
     )
     origins: dict[str, str] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    made: dict[Hook[Any], list[Any]] = field(default_factory=dict)
 
     def add(self, owner: str, origin: str, plugin: object) -> None:
         """Take all of a plugin's components, or raise and take none."""
@@ -115,6 +117,15 @@ def names(hook: Hook[Any]) -> list[str]:
     return sorted({*built_in().factories[hook], *installed().factories[hook]})
 
 
+def every(hook: Hook[Component]) -> list[Component]:
+    """All components of one kind: the built-in ones in their order, and then third parties'."""
+    made = installed().made
+    if hook not in made:
+        offered = [each.factories[hook].items() for each in (built_in(), installed())]
+        made[hook] = [get(hook, f"{x}:{name}") for own in offered for name, xs in own for x in xs]
+    return made[hook]
+
+
 def has(hook: Hook[Any], name: str) -> bool:
     try:
         _factory(hook, name)
@@ -136,9 +147,10 @@ def get(hook: Hook[Component], wanted: str | Component) -> Component:
         if wanted.removeprefix(f"{BUILT_IN}:") in built_in().factories[hook]:
             return cast(Component, component)  # since the test of a protocol is slow
     if isinstance(component, type) or not isinstance(component, protocol):
+        wanted_as = " or ".join(f"jrf.{each.__name__}" for each in get_args(protocol) or [protocol])
         raise InputError(
             f"{wanted!r} is not a {kind}. "
-            f"Give a name, or an instance with the methods of jrf.{protocol.__name__}."
+            f"Give a name, or an instance with the methods of {wanted_as}."
         )
     return cast(Component, component)
 

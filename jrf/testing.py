@@ -6,7 +6,10 @@ Each takes a name or an object, and raises `AssertionError` with the promise tha
 """
 
 import json
+import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,7 @@ from jrf import geometry, hookspecs, registry
 from jrf.core.arrays import Array, Floats, Pixels, Shape
 from jrf.core.threads import SERIAL, Workers
 from jrf.experiments import landscape
+from jrf.io import sidecars
 from jrf.registration.data.group import Group
 from jrf.registration.data.models import model_of, ndims_of
 from jrf.registration.data.pyramid import Pyramid
@@ -29,6 +33,7 @@ from jrf.stitching.peaks import peaks
 __all__ = [
     "check_cost_term",
     "check_family",
+    "check_file_format",
     "check_fusion_rule",
     "check_matcher",
     "check_metric",
@@ -73,6 +78,7 @@ def check_plugin(owner: str) -> None:
         "fusion rule": check_fusion_rule,
         "metric": check_metric,
         "placement": check_placement,
+        "file format": check_file_format,
     }
     for offer in offers:
         try:
@@ -279,7 +285,7 @@ def check_matcher(matcher: str | jrf.Matcher, *, ndims: Sequence[int] = (2, 3)) 
         _require(right or not opposite, "A proposal leads from the fixed image to the moving one.")
 
 
-def check_fusion_rule(rule: str | jrf.FusionRule, *, ndims: Sequence[int] = (2, 3)) -> None:
+def check_fusion_rule(rule: str | hookspecs.Rule, *, ndims: Sequence[int] = (2, 3)) -> None:
     """Check a fusion rule.
 
     It tries the shape and scale, missing pixels, and several numbers of threads. If the rule has
@@ -287,7 +293,7 @@ def check_fusion_rule(rule: str | jrf.FusionRule, *, ndims: Sequence[int] = (2, 
 
     Parameters
     ----------
-    rule : str or FusionRule
+    rule : str or FusionRule or PhysicalRule
         A name, or the component itself.
     ndims : sequence of int, default (2, 3)
         The numbers of spatial axes to try.
@@ -310,6 +316,9 @@ def check_fusion_rule(rule: str | jrf.FusionRule, *, ndims: Sequence[int] = (2, 
     AssertionError: One known source must be enough for a pixel.
     """
     own = registry.get(hookspecs.jrf_fusion_rules, rule)
+    if isinstance(own, jrf.PhysicalRule):
+        _check_physical_rule(own, ndims)
+        return
     for ndim in ndims:
         sources = _sources(SHAPES[ndim])
         same = own.fuse(sources[[0, 0]], SERIAL)
@@ -398,6 +407,82 @@ def check_placement(placement: str | jrf.Placement) -> None:
         for best in sorted(found, key=lambda match: match.odds)[-1:]:
             _close(best.offset, offset, 1, "An offset is the second tile's place less the first's.")
             _require(np.linalg.eigvalsh(best.precision)[0] > 0, "A precision must be positive.")
+
+
+def check_file_format(format: str | jrf.FileFormat) -> None:
+    """Check a file format.
+
+    If it writes, it must claim its own files and read their pixels back; and their coordinates,
+    channel names and no-data value too, unless it has `losses` for that image.
+
+    Parameters
+    ----------
+    format : str or FileFormat
+        A name, or the component itself.
+
+    Raises
+    ------
+    AssertionError
+        With the promise that is broken.
+
+    Examples
+    --------
+    >>> check_file_format("png")
+    """
+    own: Any = registry.get(hookspecs.jrf_file_formats, format)
+    named = all(each.startswith(".") and each.islower() for each in own.suffixes)
+    _require(named, "Each suffix must start with a dot, and be in lower case.")
+    plane, volume = (np.uint8(1 + _sources(shape)[0] / 2) for shape in SHAPES.values())
+    bands = jrf.Meaning(channels=(jrf.Channel("red", nodata=0), jrf.Channel("heat", nodata=0)))
+    on_map: Any = {"affine": [[0, 30, 5e5], [-30, 0, 5e6], [0, 0, 1]], "space": "EPSG:32633"}
+    images = [
+        jrf.Image(plane),
+        jrf.Image(np.stack([plane, plane // 2 + 1]), channel_axis=0, meaning=bands),
+        jrf.Image(plane).changed(**on_map),
+        jrf.Image(volume, affine=np.diag([1, 2, 3, 1]), space="RAS"),
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        stranger = Path(folder, "stranger")
+        stranger.write_bytes(b"no image")
+        _require(own.claims(stranger, b"no image") < 50, "It must not claim what is not its own.")
+        for index, image in enumerate(images if hasattr(own, "write") and own.suffixes else ()):
+            if not hasattr(own, "holds") or own.holds(image):
+                _check_round_trip(own, image, Path(folder, f"{index}{own.suffixes[0]}"))
+
+
+def _check_round_trip(own: Any, image: jrf.Image, path: Path) -> None:
+    own.write([image.deferred()], path)
+    head = b"" if path.is_dir() else path.read_bytes()[:1024]
+    _require(own.claims(path, head) > 0, "It must claim the files that it writes.")
+    (found,) = own.read(path)
+    _require(found.channels.shape == image.channels.shape, "read must give the shape back.")
+    _close(np.abs(found.channels - 1.0 * image.channels).mean(), 0, 1, "read must give the pixels.")
+    if not (hasattr(own, "losses") and list(own.losses(image))):
+        found = jrf.read(path) if sidecars.telling(path) else found
+        kept = [found.meaning.channel(n) == image.meaning.channel(n) for n in range(2)]
+        placed = not image.space or np.allclose(found.affine, image.affine)
+        _require(all(kept) and placed, "What it does not store, losses must say.")
+
+
+def _check_physical_rule(rule: jrf.PhysicalRule, ndims: Sequence[int]) -> None:
+    for ndim in ndims:
+        sources = 1000 + _sources(SHAPES[ndim])[[0, 0, 0]]
+        sources[0, :9], sources[1, ..., -9:] = np.nan, np.nan
+        images = [jrf.Image(each, channel_axis=None) for each in sources]
+        before, found = sources.copy(), _repeatable(partial(_combined, rule, images))
+        _require(np.array_equal(sources, before, equal_nan=True), "The sources must not change.")
+        _require(np.isfinite(found).all(), "One known source must be enough for a pixel.")
+        _close(np.abs(found - sources[2]).mean(), 0, 8, "Equal sources must give about the same.")
+    large = _sources((640, 768))
+    whole, chunked = (jrf.fuse(large, rule=rule, max_memory=each) for each in (None, "4MiB"))
+    gap = np.abs(np.subtract(whole, chunked))
+    _close(np.quantile(gap, 0.999), 0, 1, "Fusing by chunk must give the same.")
+
+
+def _combined(rule: Any, images: list[jrf.Image], workers: Workers) -> Array:
+    arguments = images, [None] * len(images), images[0].grid, workers
+    surveyed = rule.survey(*arguments) if hasattr(rule, "survey") else rule
+    return np.asarray(surveyed.combine(*arguments))
 
 
 def _check_jacobian(start: jrf.Transform, points: Floats, rng: np.random.Generator) -> Floats:

@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from jrf import filters, geometry, kernels
 from jrf.core.arrays import Box, Floats, Indices, Pixels, Shape
 from jrf.core.components import DisjointSet
-from jrf.core.image import SHORTEST_AXIS, Grid, Image
+from jrf.core.grid import Grid
+from jrf.core.image import SHORTEST_AXIS, Image
 
 
 @dataclass(frozen=True, eq=False)

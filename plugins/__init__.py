@@ -11,6 +11,7 @@ from .costs.covariance import LocalCovariance
 from .costs.formation import JointFormation
 from .costs.intensity import JointIntensity
 from .families import Gaussian, StudentT
+from .formats import FORMATS
 from .fusion.default import DefaultRule
 from .fusion.simple import Laplacian, Mean
 from .matchers.fourier import Fourier
@@ -58,7 +59,7 @@ def jrf_matchers() -> Mapping[str, Callable[..., jrf.Matcher]]:
 
 
 @jrf.hookimpl
-def jrf_fusion_rules() -> Mapping[str, Callable[..., jrf.FusionRule]]:
+def jrf_fusion_rules() -> Mapping[str, Callable[..., jrf.FusionRule | jrf.PhysicalRule]]:
     return {
         "default": DefaultRule,
         "sage": partial(Sage, Formation(StudentT())),
@@ -88,3 +89,8 @@ def jrf_placements() -> Mapping[str, Callable[..., jrf.Placement]]:
         "sift": partial(Features, sift=True),
         "nominal": Nominal,
     }
+
+
+@jrf.hookimpl
+def jrf_file_formats() -> Mapping[str, Callable[..., jrf.FileFormat]]:
+    return FORMATS

@@ -2,14 +2,18 @@ import os
 import shutil
 import subprocess
 import sys
+import warnings
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import settings
+from typer.testing import CliRunner
 
+import jrf
 from jrf import registry
+from jrf.cli import app
 from jrf.experiments import displace, landscape
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
@@ -20,6 +24,36 @@ settings.load_profile("seeded")
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def sitk():
+    with warnings.catch_warnings(action="ignore"):  # its import warns of its own bindings
+        import SimpleITK
+
+    SimpleITK.ProcessObject.SetGlobalWarningDisplay(False)
+    return SimpleITK
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """Work in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def command():
+    """Runs the command line in this process, and gives what it printed."""
+
+    def run(line, status=0):
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", jrf.FileWarning)
+            outcome = CliRunner().invoke(app, line, catch_exceptions=False)
+        assert outcome.exit_code == status, outcome.output
+        return outcome.output
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -106,8 +106,9 @@ cdef int _fill(const jrf_image *out, image) except -1:
     for box in image.chunks():
         part, place = image.cropped(box), target[(slice(None), *box)]
         np.copyto(place, part.channels)
-        if floating and (usable := part.usable) is not None:
-            place[:, ~usable] = np.nan
+        for channel in range(len(place) if floating else 0):
+            if (known := part.known(channel)) is not None:
+                place[channel, ~known] = np.nan
     return 0
 
 

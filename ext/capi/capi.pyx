@@ -185,7 +185,7 @@ cdef api int call_apply(
     const void *result, int source, const jrf_image *image, const char *interpolation,
     const jrf_image *out,
 ) except -1:
-    options = {"source": source, "interpolation": _text(interpolation) or "cubic"}
+    options = {"source": source, "interpolation": _text(interpolation) or "auto"}
     return _fill(out, _held(result).value.apply(_image(image, "image"), **options))
 
 

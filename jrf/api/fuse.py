@@ -4,12 +4,13 @@ from collections.abc import Iterable
 
 from jrf import hookspecs, registry
 from jrf.core.image import Image
+from jrf.core.meaning import Meaning
 from jrf.core.memory import Budget, Memory
 from jrf.core.threads import Progress, Workers
 from jrf.fusion.quality import METRICS, most_similar, scores, stacked_levels
 from jrf.fusion.scene import fuse_any
 from jrf.fusion.sources import Source, arranged
-from jrf.hookspecs import FusionRule, Metric
+from jrf.hookspecs import Metric, Rule
 from jrf.io import inputs
 from jrf.io.inputs import ImageLike
 
@@ -17,7 +18,7 @@ from jrf.io.inputs import ImageLike
 def fuse(
     images: Iterable[ImageLike],
     *,
-    rule: str | FusionRule = "default",
+    rule: str | Rule = "default",
     weights: Iterable[float] | None = None,
     polarity: int = 0,
     threads: int | None = None,
@@ -30,7 +31,7 @@ def fuse(
     ----------
     images : iterable of array_like or path or Image
         Two or more images of one spatial shape, 2-D or 3-D.
-    rule : str or FusionRule, default "default"
+    rule : str or FusionRule or PhysicalRule, default "default"
         "default", "sage", "statistical", "laplacian", "mean", or a plugin's rule.
     weights : iterable of float, optional
         For each image, how much it counts: 0 or more. An image with 0 is left out. Other unequal
@@ -52,6 +53,7 @@ def fuse(
         On the first image's grid. If all images are ``uint8``, they are fused as they are, into
         ``uint8``. Otherwise each is stretched by a robust range, and the result is ``float32`` from
         0 to 1. RGB sources keep their colours. A pixel is missing only where every source is.
+        A `PhysicalRule`, such as "mean", keeps the sources' own units, type and bands instead.
 
     Raises
     ------
@@ -151,4 +153,4 @@ def source_map(
     with Workers(threads) as workers:
         levels, first = stacked_levels(sources, fused, workers)
         origins = most_similar(levels[:-1], levels[-1], workers)
-    return Image(origins, affine=first.affine, space=first.space, channel_axis=None)
+    return Image(origins, channel_axis=None, meaning=Meaning("labels"), **first.grid.placement)

@@ -14,8 +14,8 @@ from jrf.core.threads import Progress, Workers
 from jrf.errors import InputError, warn_of_alignment
 from jrf.hookspecs import Placement
 from jrf.io import inputs
+from jrf.io.formats import Format
 from jrf.io.inputs import ImageLike
-from jrf.io.names import Format
 from jrf.output.folder import save_mosaic
 from jrf.stitching import layout
 from jrf.stitching.layout import Positions, as_stage, as_tiles

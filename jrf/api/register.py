@@ -8,7 +8,7 @@ from jrf.core.memory import Budget, Memory
 from jrf.core.method import Frame, Method
 from jrf.core.threads import Progress, Workers
 from jrf.errors import warn_of_alignment
-from jrf.hookspecs import Family, FusionRule, TransformModel
+from jrf.hookspecs import Family, Rule, TransformModel
 from jrf.io import inputs
 from jrf.io.inputs import ImageLike
 from jrf.registration.record import Settings
@@ -22,7 +22,7 @@ def register(
     reference: int = 0,
     method: str | Method = "default",
     mixture: str | Family | None = None,
-    fusion: str | FusionRule | None = None,
+    fusion: str | Rule | None = None,
     masks: Iterable[ImageLike | None] | None = None,
     initial: Iterable[Any] | None = None,
     mirror: bool = False,
@@ -52,7 +52,7 @@ def register(
         settings.
     mixture : str or Family, optional
         The mixture family, in place of the method's: "student-t", "gaussian", or a plugin's.
-    fusion : str or FusionRule, optional
+    fusion : str or FusionRule or PhysicalRule, optional
         The rule that makes ``result.fused``. By default, the fused image F if the method estimates
         it, or else the rule "default".
     masks : iterable, optional
@@ -133,13 +133,14 @@ def register(
         max_shift,
     )
     settings.check()
+    budget = Budget.of(max_memory)
     with Workers(threads, progress) as workers:
         workers.report("Reading", 0.0)
-        group = inputs.as_group(images, workers, most=Budget.of(max_memory).pixels)
+        group = inputs.as_group(images, workers, most=budget.pixels)
         reference = inputs.index_into(reference, len(group), "reference")
         inputs.require_one_space(group)
         masked = inputs.with_masks(group, masks)
-        record = register_group(masked, settings, reference, initial, workers)
+        record = register_group(masked, settings, reference, initial, workers, budget)
     workers.report("Registered", 1.0)
     for index, verdict in enumerate(record.verdicts):
         if verdict.status != "ok":

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from jrf import hookspecs, registry
 from jrf.core.image import Image
@@ -16,14 +16,15 @@ from jrf.formation import Fields
 from jrf.fusion.sage import Continuation
 from jrf.fusion.scene import fuse_any
 from jrf.fusion.sources import Source, arranged
-from jrf.hookspecs import FusionRule
+from jrf.hookspecs import Rule
 from jrf.io import atomic, inputs
+from jrf.io.formats import Format
 from jrf.io.inputs import ImageLike
-from jrf.io.names import Format
 from jrf.output.folder import Contents, save_record
 from jrf.output.storage import read_record
 from jrf.registration.record import Model, Record
 from jrf.report import pages
+from jrf.resampling.frames import move_frames
 from jrf.resampling.resample import Interpolation
 
 
@@ -122,7 +123,7 @@ class Result(Record):
     def fuse(
         self,
         *,
-        rule: str | FusionRule = "default",
+        rule: str | Rule = "default",
         weights: Iterable[float] | None = None,
         polarity: int | None = None,
     ) -> Image:
@@ -130,7 +131,7 @@ class Result(Record):
 
         Parameters
         ----------
-        rule : str or FusionRule, default "default"
+        rule : str or FusionRule or PhysicalRule, default "default"
             "default", "sage", "statistical", "laplacian", "mean", or a plugin's rule.
         weights : iterable of float, optional
             For each image, how much it counts: 0 or more. An image with 0 is left out. Other
@@ -163,7 +164,11 @@ class Result(Record):
             return fuse_any(kept, self.grid, chosen, workers, Budget.of(self.max_memory))
 
     def apply(
-        self, image: ImageLike, *, source: int, interpolation: Interpolation = "cubic"
+        self,
+        image: ImageLike,
+        *,
+        source: int | Literal["each"],
+        interpolation: Interpolation = "auto",
     ) -> Image:
         """Move another image, such as a label map, as one of the group was moved.
 
@@ -171,10 +176,12 @@ class Result(Record):
         ----------
         image : array_like or path or Image
             It has the shape of image `source`, or lies elsewhere in the same named space.
-        source : int
-            The index of the image whose transform to use.
-        interpolation : {"cubic", "linear", "nearest", "label"}, default "cubic"
-            "nearest" and "label" never blend values, so they suit label maps.
+        source : int or "each"
+            The index of the image whose transform to use. With "each", `image` is a movie with a
+            frame for each of the group, and every frame is moved by its own transform.
+        interpolation : {"auto", "cubic", "linear", "nearest", "label"}, default "auto"
+            "nearest" and "label" never blend values. "auto" is "label" for labels, and else
+            "cubic"; but "linear" or "nearest" for counts so sparse that a spline would ring.
 
         Returns
         -------
@@ -191,6 +198,9 @@ class Result(Record):
         >>> int(result.apply(labels, source=1, interpolation="label").pixels[10, 20])
         7
         """
+        if source == "each":
+            routes = [self.route(index) for index in range(len(self.grids))]
+            return move_frames(image, routes, interpolation, self.threads, self.max_memory)
         return self.route(source).apply(
             image, interpolation=interpolation, threads=self.threads, max_memory=self.max_memory
         )
@@ -226,9 +236,9 @@ class Result(Record):
             Whether to write each transform for ITK, and as a plain matrix if it has one.
         report : bool, default True
             Whether to write ``report.html``. A loaded result writes none.
-        format : {"tiff", "zarr"}, optional
-            "zarr" for OME-Zarr, or "tiff" for pyramidal OME-TIFF or tiled GeoTIFF. By default each
-            image keeps its own.
+        format : {"tiff", "zarr", "cog"}, optional
+            "zarr" for OME-Zarr, "tiff" for pyramidal OME-TIFF or tiled GeoTIFF, or "cog" for
+            cloud-optimised GeoTIFF. By default each image keeps its own.
         protected : sequence of Path, optional
             Files that must not be written over, besides the inputs.
 

@@ -14,6 +14,7 @@ from jrf.batches import rig
 from jrf.batches.groups import folder_for
 from jrf.errors import InputError, without_warnings
 from jrf.io import atomic
+from jrf.io.names import located
 from jrf.output import folder
 
 Status = Literal["error", "failed", "doubtful", "ok"]  # the worst first
@@ -104,7 +105,7 @@ class Job:
     @property
     def digest(self) -> str:
         """Of its files' names, sizes and times."""
-        present = [file for file in self.files if file.exists()]
+        present = [file for file in self.files if located(file)[0].exists()]
         return hashlib.sha256(json.dumps(_stamps(present)).encode()).hexdigest()
 
     def made_from(self) -> Any:
@@ -140,7 +141,7 @@ class Job:
 
 
 def _stamps(files: list[Path]) -> list[tuple[str, int, int]]:
-    return [(str(f), (s := f.stat()).st_size, s.st_mtime_ns) for f in files]
+    return [(str(f), (s := located(f)[0].stat()).st_size, s.st_mtime_ns) for f in files]
 
 
 def _worst(group: str, result: Result) -> Outcome:

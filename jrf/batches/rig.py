@@ -10,7 +10,7 @@ import numpy as np
 from jrf import geometry, hookspecs, registry
 from jrf.api.result import Result
 from jrf.core.arrays import Floats
-from jrf.core.image import Grid
+from jrf.core.grid import Grid
 from jrf.core.memory import Budget, Memory
 from jrf.core.method import Method
 from jrf.core.threads import Workers

@@ -25,7 +25,7 @@ from jrf.core.threads import Progress, Workers
 from jrf.errors import InputError
 from jrf.io import atomic
 from jrf.io.atomic import staged
-from jrf.io.names import Format
+from jrf.io.formats import Format
 from jrf.output import folder, storage
 from jrf.registration.data.models import model_of
 from jrf.registration.record import Settings

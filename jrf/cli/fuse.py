@@ -37,6 +37,7 @@ def fuse(
     Example:
       jrf fuse thermal.png visible.jpg -o fused.png --weight 2 --weight 1
     """
+    from jrf import hookspecs, registry
     from jrf.core.memory import Budget
     from jrf.io.atomic import staged
     from jrf.io.files import encode, read_within
@@ -53,7 +54,8 @@ def fuse(
             options = o.forwarded(context, jrf.fuse, weights=weight, polarity=first)
             fused = jrf.fuse(images, **options)
             progress("Writing", 0.8)
-            encode(_storable(fused, output), drafts[0])
+            own_units = isinstance(registry.get(hookspecs.jrf_fusion_rules, rule), jrf.PhysicalRule)
+            encode(fused if own_units else _storable(fused, output), drafts[0])
             if origins:
                 places = jrf.source_map(images, fused, threads=threads)
                 kind = "u1" if len(files) < 256 else "u2"
@@ -92,9 +94,14 @@ def _storable(fused: "jrf.Image", file: Path) -> "jrf.Image":
     """For a picture file, a fusion from 0 to 1 goes over the range of its largest integers."""
     import numpy as np
 
-    from jrf.io.names import PICTURE_DEPTHS
+    from jrf.io.formats import suffix_of, writer_of
 
-    if fused.dtype.kind != "f" or file.suffix.lower() not in PICTURE_DEPTHS:
+    if fused.dtype.kind != "f" or writer_of(fused, suffix := suffix_of(file.name)):
         return fused
-    size = PICTURE_DEPTHS[file.suffix.lower()][-1]
-    return fused.changed(np.rint(np.nan_to_num(fused.pixels) * (256**size - 1)).astype(f"u{size}"))
+    whole = fused.loaded()
+    known = np.isfinite(whole.channels[0])
+    for kind in (np.uint16, np.uint8):
+        levels = np.rint(np.nan_to_num(whole.pixels) * np.iinfo(kind).max).astype(kind)
+        if writer_of(found := whole.changed(levels, mask=known), suffix):
+            return found
+    return fused

@@ -66,7 +66,7 @@ def mosaic(
     """
     from jrf.io import atomic
     from jrf.io.files import read_series
-    from jrf.io.names import check_format
+    from jrf.io.formats import check_format
     from jrf.stitching.poses import read_listing
 
     with terminal.working(quiet=quiet) as progress:
@@ -104,7 +104,8 @@ def mosaic(
 
 def _in_order(files: list[Path]) -> list[Path]:
     """A folder's images. Where a shell has put tile_10 before tile_2, that is undone."""
-    from jrf.io.names import counting_order, suffix_of
+    from jrf.io.formats import suffix_of
+    from jrf.io.names import counting_order
 
     if len(files) == 1 and files[0].is_dir():
         inside = sorted(files[0].iterdir())

@@ -1,7 +1,7 @@
 """``jrf apply`` and ``jrf points``."""
 
 from collections.abc import Sequence
-from functools import reduce
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import jrf
 from jrf.cli import terminal
-from jrf.cli.options import MaxMemory, OutputFile, Overwrite, Quiet, Threads, check_new, place
+from jrf.cli.options import Format, MaxMemory, Overwrite, Quiet, Threads, check_new, place
 from jrf.errors import InputError
 
 Saved = Annotated[Path, Argument(help="A folder from `jrf register`, or its transforms.json.")]
@@ -29,34 +29,60 @@ Then = Annotated[list[Path] | None, Option(help="A further result to go on throu
 
 def apply(
     result: Saved,
-    image: Annotated[Path, Argument(help="The image or label map to move.")],
-    output: OutputFile,
+    images: Annotated[list[Path], Argument(help="The images, label maps or movies to move.")],
+    output: Annotated[
+        Path, Option("--output", "-o", help="The file to write; or the folder, for several.")
+    ],
     source: Source,
     target: Target = None,
     then: Then = None,
-    interpolation: Annotated[str, Option(help="cubic, linear, nearest or label.")] = "cubic",
+    interpolation: Annotated[
+        str, Option(help="cubic, linear, nearest or label. auto keeps labels and counts.")
+    ] = "auto",
+    format: Format = None,
     threads: Threads = None,
     max_memory: MaxMemory = None,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> None:
-    """Move another image as a registered one was moved. A chain of results resamples it once.
+    """Move other images as a registered one was moved. A chain of results resamples them once.
+
+    If the source is a movie, each frame is moved as that frame of the movie was.
 
     \b
     Examples:
-      jrf apply out labels.nii.gz -s ct.nii.gz -o moved.nii.gz --interpolation label
+      jrf apply out labels.nii.gz -s ct.nii.gz -o moved.nii.gz
+      jrf apply out B05.tif B06.tif B07.tif -s B11.tif -o moved
+      jrf apply out green.tif -s red.tif -o steady_green.tif
       jrf apply pet_to_ct pet.nii -s 1 --then ct_to_mr -s 1 -o pet_on_mr.nii
     """
     from jrf.io.atomic import staged
     from jrf.io.files import encode
+    from jrf.io.formats import check_format, suffix_for
+    from jrf.io.names import stem_and_suffix, unique
+    from jrf.resampling.frames import move_frames
 
+    kind, how = cast(Any, format), cast(Any, interpolation)
     with terminal.working(quiet=True):
-        check_new(output, overwrite=overwrite)
-        route = _route([result, *(then or ())], source, target)
-        with staged([output], protected=[image]) as (draft,):
-            how = cast(Any, interpolation)
-            moved = route.apply(image, interpolation=how, threads=threads, max_memory=max_memory)
-            encode(moved, draft)
+        check_format(format)
+        several = len(images) > 1 or (output.is_dir() and not output.suffix)
+        if not several:
+            check_new(output, overwrite=overwrite)
+        routes = _routes([result, *(then or ())], source, target)
+        parts: list[tuple[str, str]] = []
+        with ExitStack() as drafts:
+            for index, file in enumerate(images):
+                if len(routes) > 1:
+                    moved = move_frames(file, routes, how, threads, max_memory)
+                else:
+                    limits = {"threads": threads, "max_memory": max_memory}
+                    moved = routes[0].apply(file, interpolation=how, **cast(Any, limits))
+                stem, suffix = stem_and_suffix(moved.name, index)
+                parts.append((stem, suffix_for(moved, kind, suffix)))
+                place = output / unique(parts)[-1] if several else output
+                check_new(place, overwrite=overwrite)
+                (draft,) = drafts.enter_context(staged([place], protected=images))
+                encode(moved, draft, kind)
     if not quiet:
         terminal.say(f"Wrote {output}")
 
@@ -64,7 +90,8 @@ def apply(
 def points(
     result: Saved,
     table: Annotated[
-        Path, Argument(help="A CSV file with the columns x, y and perhaps z, in pixels from 0.")
+        Path,
+        Argument(help="A CSV file with the columns x, y and perhaps z in pixels, or GeoJSON."),
     ],
     source: Source,
     output: Annotated[
@@ -74,17 +101,23 @@ def points(
     then: Then = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Move the points in a CSV file. Its other columns stay as they are.
+    """Move the points in a CSV file, or QuPath's GeoJSON annotations. All else stays as it is.
 
     \b
-    Example:
+    Examples:
       jrf points out cells.csv -s thermal.png -o cells_moved.csv
+      jrf points out tumour.geojson -s he.svs -o tumour_moved.geojson
     """
     from jrf.io.atomic import staged
+    from jrf.output.annotations import move_annotations
     from jrf.output.tables import move_points
 
     with terminal.working(quiet=True):
-        moved = move_points(table, _route([result, *(then or ())], source, target))
+        route, *others = _routes([result, *(then or ())], source, target)
+        if others:
+            raise InputError(f"{source[0]} has {1 + len(others)} frames. Give one's place from 0.")
+        is_json = table.suffix.lower() in (".geojson", ".json")
+        moved = (move_annotations if is_json else move_points)(table, route)
         if output is None:
             terminal.show_bytes(moved)
             return
@@ -93,17 +126,22 @@ def points(
             draft.write_bytes(moved)
 
 
-def _route(folders: Sequence[Path], sources: Sequence[str], target: str | None) -> "jrf.Route":
+def _routes(
+    folders: Sequence[Path], sources: Sequence[str], target: str | None
+) -> list["jrf.Route"]:
+    """One; or one for each frame, if the first source is the file whose frames were the group."""
     if len(sources) != len(folders):
         raise InputError(f"Give one --source for each of the {len(folders)} results.")
-    routes = []
+    routes: list[jrf.Route] = []
     for step, (folder, source) in enumerate(zip(folders, sources, strict=True), 1):
         result = jrf.load(folder)
         names = [grid.name for grid in result.grids]
-        start = place(source, names, "--source")
+        is_movie = step == 1 and names == [f"{Path(source).name} {n}" for n in range(len(names))]
+        starts = range(len(names)) if is_movie else [place(source, names, "--source")]
         end = place(target, names, "--target") if target and step == len(folders) else None
-        for index in {start, result.reference if end is None else end}:
+        for index in sorted({*starts, result.reference if end is None else end}):
             if (verdict := result.verdicts[index]).status != "ok":
                 terminal.warn(f"{names[index] or index} is {verdict.status}. {verdict.reason}")
-        routes.append(result.route(start, end))
-    return reduce(jrf.Route.then, routes)
+        own = [result.route(start, end) for start in starts]
+        routes = [route.then(own[0]) for route in routes] or own
+    return routes

@@ -31,7 +31,11 @@ MaxMemory = Annotated[
     str | None, Option(help="As in 2GiB. Larger jobs work by chunk. By default, half of all.")
 ]
 Format = Annotated[
-    str | None, Option(help="zarr for OME-Zarr; tiff for pyramidal OME-TIFF or tiled GeoTIFF.")
+    str | None,
+    Option(
+        help="zarr for OME-Zarr; tiff for pyramidal OME-TIFF or tiled GeoTIFF; "
+        "cog for cloud-optimised GeoTIFF."
+    ),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only errors.")]
@@ -55,10 +59,10 @@ def place(wanted: str, names: Sequence[str | Path | None], option: str) -> int:
 
 
 def check_new(file: Path, *, overwrite: bool, image: bool = True) -> None:
-    from jrf.io.names import SUFFIXES, suffix_of
+    from jrf.io.formats import suffixes
 
-    if image and not suffix_of(file.name):
-        raise InputError(f"The name {file} must end in one of {', '.join(SUFFIXES)}.")
+    if image and not file.name.lower().endswith(known := tuple(suffixes(written=True))):
+        raise InputError(f"The name {file} must end in one of {', '.join(known)}.")
     if file.exists() and not overwrite:
         raise InputError(f"{file} exists. Choose another name, or pass --overwrite.")
 

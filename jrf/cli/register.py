@@ -62,13 +62,14 @@ def register(
     """
     from jrf.core.memory import Budget
     from jrf.io import atomic, inputs
+    from jrf.io.names import located
     from jrf.output import folder
 
     with terminal.working(quiet=quiet) as progress:
         atomic.check(output, overwrite=overwrite)
         progress("Reading", 0)
         single = len(files) == 1
-        bands = files[0].name if single else stack
+        bands = located(files[0])[0].name if single else stack
         contents = folder.Contents(not no_fuse, bands, header_only, export, True, cast(Any, format))
         with jrf.Workers(threads) as workers:
             images = (

@@ -23,6 +23,7 @@ def working(*, quiet: bool = False) -> Iterator[Callable[[str, float], None]]:
     try:
         with ExitStack() as stack:
             stack.enter_context(warnings.catch_warnings(action="ignore", category=AlignmentWarning))
+            warnings.showwarning = lambda message, *_, **__: warn(str(message))
             shown = sys.stderr.isatty() and not quiet
             yield _progress_bar(stack) if shown else lambda stage, done: None
     except (InputError, OSError, MemoryError) as error:

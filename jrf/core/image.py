@@ -1,7 +1,7 @@
 """Pixels, with their geometry, channels and missing values."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any, Literal
@@ -9,47 +9,56 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from jrf.core import lazy
+from jrf.core import data_arrays, lazy
 from jrf.core.arrays import Array, Box, Flags, Floats, Pixels, Shape
+from jrf.core.grid import Grid
 from jrf.core.lazy import LazyArray
 from jrf.core.limits import check_shape, checked_affine
+from jrf.core.meaning import UNSTATED, Meaning
 from jrf.core.settings import CHUNKING
 from jrf.errors import InputError
 
 SHORTEST_AXIS = 8  # anything shorter may be channels
 ALL_MISSING = "All of its pixels are missing. Check its values, its mask and its alpha."
 LUMINANCE = (0.299, 0.587, 0.114)
+MEANING_PARTS = ("rgb", "nodata", "space", "anchors")  # that are parameters of their own
 
 
 @dataclass(frozen=True)
 class Header:
-    """What a file said besides its pixels and geometry. Only its own format can write it back."""
+    """What a file said besides its pixels and their meaning. Only its own format writes it back.
+
+    Attributes
+    ----------
+    format : str
+        A name by which a format knows its own headers.
+    fields : mapping
+        Anything. jrf itself looks only for "stage", a tile's position in µm by "X", "Y" and "Z",
+        and for "partial", which is true if a copy of the file would not be this image.
+
+    Examples
+    --------
+    >>> Image(np.zeros((4, 6)), header=Header("mine", {"gain": 2})).changed().header.fields
+    {'gain': 2}
+    """
 
     format: str
     fields: Mapping[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, eq=False)
-class Grid:
-    """Where an image's pixels lie."""
-
-    shape: Shape
-    affine: Floats
-    space: str | None = None
-    name: str | None = None
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Image:
     """An image with 2 or 3 spatial axes, and perhaps a channel axis. The pixels are not copied.
 
-    Each parameter is also an attribute. ``np.asarray(image)`` gives the pixels.
+    Each parameter is also an attribute, and `rgb`, `nodata`, `space` and `anchors` are parts of
+    `meaning`. ``np.asarray(image)`` gives the pixels.
 
     Parameters
     ----------
     pixels : array_like or LazyArray
         Real numbers. NaN and infinity are missing, as is what a masked array masks. A Dask or Zarr
-        array is not read until it is needed, and becomes a `LazyArray`.
+        array is not read until it is needed, and becomes a `LazyArray`. An xarray with the
+        dimensions x and y brings its own affine, channel axis and meaning.
     affine : array_like of shape (ndim + 1, ndim + 1), optional
         From indices in array order to world coordinates. By default the world coordinates are the
         indices.
@@ -59,12 +68,17 @@ class Image:
     rgb : bool, default False
         Whether the channels on a given `channel_axis` are RGB or RGBA. An alpha of 0 is missing.
     mask : array_like of bool, optional
-        True where the pixels are usable, in the spatial shape.
+        True where the pixels are usable: in the spatial shape, or in that of `pixels` if the
+        channels differ.
     nodata : float, optional
-        A value that marks a pixel as missing, if all of its channels have it.
+        A value that marks a pixel of any channel as missing.
     space : str, optional
         What the world coordinates are: "RAS" millimetres, "µm" in array order, or a map's CRS with
-        x first. Images with different spaces cannot be registered to each other.
+        x first. Maps may differ in their CRS, but other spaces cannot be registered to each other.
+    anchors : mapping, optional
+        As in `Meaning`.
+    meaning : Meaning, optional
+        What the numbers stand for: intensity or labels, each channel's name and unit, and time.
     header : Header, optional
         The metadata of the file that it came from.
     name : str, optional
@@ -87,10 +101,8 @@ class Image:
     pixels: Any  # a NumPy array or a LazyArray
     affine: Floats
     channel_axis: int | None
-    rgb: bool
     mask: Flags | None
-    nodata: float | None
-    space: str | None
+    meaning: Meaning
     header: Header | None
     name: str | None
     path: Path | None
@@ -105,10 +117,16 @@ class Image:
         mask: ArrayLike | None = None,
         nodata: float | None = None,
         space: str | None = None,
+        anchors: Mapping[str, Any] | None = None,
+        meaning: Meaning | None = None,
         header: Header | None = None,
         name: str | None = None,
         path: Path | None = None,
     ) -> None:
+        if data_arrays.has_named_axes(pixels):
+            name = name or (None if pixels.name is None else str(pixels.name))  # type: ignore[union-attr]
+            pixels, own_affine, channel_axis, own = data_arrays.unpacked(pixels)
+            affine, meaning = own_affine if affine is None else affine, meaning or own
         array = _as_array(pixels)
         if array.dtype.kind not in "biuf":
             raise InputError(
@@ -121,17 +139,17 @@ class Image:
             if channel_axis not in range(-array.ndim, array.ndim):
                 raise InputError(f"channel_axis is {channel_axis!r}, for the shape {array.shape}.")
             channel_axis %= array.ndim
-        if rgb and (channel_axis is None or array.shape[channel_axis] not in (3, 4)):
-            raise InputError(f"RGB needs 3 or 4 channels, but the shape is {array.shape}.")
         shape = tuple(n for axis, n in enumerate(array.shape) if axis != channel_axis)
         check_shape(shape, array.size, held=not isinstance(array, LazyArray))
-        usable = None if mask is None else _checked_mask(mask, shape)
+        parts = {"rgb": rgb or None, "nodata": nodata, "space": space, "anchors": anchors}
+        meaning = _with(meaning or UNSTATED, {k: v for k, v in parts.items() if v is not None})
+        _check_meaning(meaning, array.shape, channel_axis)
+        usable = None if mask is None else _checked_mask(mask, shape, array.shape)
         usable = _unmasked(pixels, channel_axis, usable)
         matrix = np.eye(len(shape) + 1) if affine is None else checked_affine(affine, len(shape))
-        nodata = None if nodata is None else float(nodata)
-        if not all(isinstance(each, str | None) for each in (space, name)):
-            raise InputError(f"The space is {space!r} and the name {name!r}. Give texts.")
-        values = (array, matrix, channel_axis, rgb, usable, nodata, space, header, name, path)
+        if not isinstance(name, str | None):
+            raise InputError(f"The name is {name!r}. Give a text.")
+        values = (array, matrix, channel_axis, usable, meaning, header, name, path)
         vars(self).update(zip(self.__dataclass_fields__, values, strict=True))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
@@ -184,25 +202,114 @@ class Image:
         return tuple(n for axis, n in enumerate(self.pixels.chunks) if axis != self.channel_axis)
 
     @property
+    def rgb(self) -> bool:
+        """Whether the channels are RGB or RGBA."""
+        return self.meaning.components == "rgb" and self.meaning.n_times == 1
+
+    @property
+    def nodata(self) -> float | None:
+        """The value of missing pixels, if all channels have the same one."""
+        values = {each.nodata for each in self.meaning.channels}
+        return values.pop() if len(values) == 1 else None
+
+    @property
+    def space(self) -> str | None:
+        """What the world coordinates are."""
+        return self.meaning.space
+
+    @property
+    def anchors(self) -> Mapping[str, Any]:
+        """What else ties the grid to the world."""
+        return self.meaning.anchors
+
+    @property
+    def masks(self) -> Flags | None:
+        """A view of `mask` as (n_channels, *shape), or as (1, *shape) if the channels share it."""
+        if self.mask is None or self.channel_axis is None or self.mask.ndim == self.ndim:
+            return None if self.mask is None else self.mask[None]
+        return np.moveaxis(self.mask, self.channel_axis, 0)
+
+    @property
     def usable(self) -> Flags | None:
-        """True, in `shape`, where the mask, alpha and no-data value leave a pixel.
+        """True, in `shape`, where the mask, alpha and no-data value leave a pixel in some channel.
 
         It is None if there are none of those. NaN is not looked for. A lazy image is read whole.
         """
-        if self.is_lazy:
-            return self.loaded().usable
-        parts = [] if self.mask is None else [self.mask]
-        if self.rgb and self.n_channels == 4:
-            parts.append(self.channels[3] > 0)
-        if self.nodata is not None:
-            with np.errstate(over="ignore"):
-                parts.append((self.channels != self.nodata).any(0))
-        return reduce(np.logical_and, parts) if parts else None
+        return self._over_channels(np.logical_or)
 
     @property
     def grid(self) -> Grid:
-        """Where the pixels lie: the `shape`, `affine`, `space` and `name`."""
-        return Grid(self.shape, self.affine, self.space, self.name)
+        """Where the pixels lie."""
+        return Grid(self.shape, self.affine, self.space, self.name, self.anchors)
+
+    def known(self, channel: int) -> Flags | None:
+        """Find where one channel is not missing. NaN is not looked for.
+
+        Parameters
+        ----------
+        channel : int
+            Its place along the channel axis.
+
+        Returns
+        -------
+        known : ndarray of bool, shape `shape`, or None
+            None if the channel has no mask, alpha or no-data value. A lazy image is read whole.
+
+        Examples
+        --------
+        >>> bands = Image(np.uint8([[[5, 0]], [[0, 0]]]), channel_axis=0, nodata=0)
+        >>> bands.known(0).tolist(), bands.known(1).tolist()
+        ([[True, False]], [[False, False]])
+        """
+        if self.is_lazy:
+            return self.loaded().known(channel)
+        masks, nodata = self.masks, self.meaning.channel(channel).nodata
+        parts = [] if masks is None else [masks[channel % len(masks)]]
+        if self.rgb and self.n_channels == 4:
+            parts.append(self.channels[3] > 0)
+        if nodata is not None:
+            with np.errstate(over="ignore"):
+                parts.append(self.channels[channel] != nodata)
+        return reduce(np.logical_and, parts) if parts else None
+
+    def plane(self, channel: int, *, offset: float = 0.0) -> Pixels:
+        """Give one channel's own values, as float32.
+
+        Parameters
+        ----------
+        channel : int
+            Its place along the channel axis.
+        offset : float, default 0
+            As in `grey`.
+
+        Returns
+        -------
+        plane : ndarray of float32, shape `shape`
+            NaN where `known` is false. It may be the pixels themselves, so do not write to it.
+        """
+        whole = self.loaded()
+        return _with_gaps(_single(whole.channels[channel], offset), whole.known(channel))
+
+    def to_xarray(self) -> Any:
+        """Make an xarray with the image's coordinates, CRS, band names and times.
+
+        Returns
+        -------
+        array : xarray.DataArray
+            With the dimensions time, band and the spatial ones, as far as the image has them. What
+            a mask hides is NaN, so integers then become floats. A lazy image is read whole.
+
+        Examples
+        --------
+        >>> Image(np.zeros((4, 6)), affine=np.diag([2, 2, 1])).to_xarray().x.values.tolist()
+        [0.0, 2.0, 4.0, 6.0, 8.0, 10.0]
+        """
+        whole = self.loaded()
+        channels, masks = whole.channels, whole.masks
+        if masks is not None:
+            channels = np.where(masks, channels, np.float32("nan"))
+        has_bands = self.channel_axis is not None
+        return data_arrays.packed(channels, self.grid, self.meaning, has_bands=has_bands)
 
     def changed(self, pixels: ArrayLike | LazyArray | None = None, **changes: Any) -> "Image":
         """Make an image like this one, with other pixels or parameters.
@@ -217,15 +324,23 @@ class Image:
         Returns
         -------
         image : Image
-            It keeps the rest, except for `path`, which is None unless it is given.
+            It keeps the rest, except for `path`, which is None unless it is given. With another
+            number of channels, it does not keep what `meaning` says of each.
 
         Examples
         --------
         >>> Image(np.zeros((4, 6)), name="dark").changed(np.ones((4, 6), np.uint8))
         <jrf.Image 'dark' 4 x 6 uint8>
         """
-        kept = {key: getattr(self, key) for key in self.__dataclass_fields__ if key != "pixels"}
-        return Image(self.pixels if pixels is None else pixels, **{**kept, "path": None, **changes})
+        pixels, meaning = self.pixels if pixels is None else pixels, self.meaning
+        axis: Any = changes.get("channel_axis", self.channel_axis)
+        shape = np.shape(pixels)
+        if (shape[axis] if axis in range(-len(shape), len(shape)) else 1) != self.n_channels:
+            meaning = replace(meaning, channels=(), times=()).with_nodata(self.nodata)
+        parts = {key: changes.pop(key) for key in MEANING_PARTS if key in changes}
+        changes["meaning"] = _with(changes.get("meaning") or meaning, parts)
+        kept = {key: value for key, value in vars(self).items() if key != "pixels"}
+        return Image(pixels, **{**kept, "path": None, **changes})
 
     def cropped(self, box: Box) -> "Image":
         """Take a part of the image into memory.
@@ -245,8 +360,10 @@ class Image:
         >>> Image(np.zeros((40, 60, 3))).cropped(np.s_[0:10, 20:25])
         <jrf.Image 10 x 5 float64, 3 channels>
         """
-        pixels, part = self.pixels[self._laid_out(box, slice(None))], object.__new__(Image)
-        mask = _unmasked(pixels, self.channel_axis, None if self.mask is None else self.mask[box])
+        index, mask = self._laid_out(box, slice(None)), self.mask
+        pixels, part = self.pixels[index], object.__new__(Image)
+        mask = None if mask is None else mask[box if mask.ndim == self.ndim else index]
+        mask = _unmasked(pixels, self.channel_axis, mask)
         vars(part).update(vars(self), pixels=np.asarray(pixels), mask=mask, path=None)
         return part
 
@@ -285,25 +402,18 @@ class Image:
         return self if self.is_lazy else self.changed(LazyArray.over(self.pixels), path=self.path)
 
     def computed(
-        self,
-        grid: Grid,
-        make: Callable[[Box], "Image"],
-        chunk: Shape | None = None,
-        *,
-        labels: bool = False,
+        self, grid: Grid, make: Callable[[Box], "Image"], chunk: Shape | None = None
     ) -> "Image":
         """Make a lazy image with this one's type, channels and metadata.
 
         Parameters
         ----------
         grid : Grid
-            The new image's shape, affine and space.
+            Where the new image lies.
         make : callable
             ``make(box)`` gives the `Image` in a box, which has one slice for each spatial axis.
         chunk : tuple of int, optional
             The spatial shape of a box that it is efficient to make. By default, the whole grid.
-        labels : bool, default False
-            Whether its values must never be averaged.
 
         Returns
         -------
@@ -321,16 +431,28 @@ class Image:
 
         def read(index: Box) -> Array:
             part = make(tuple(each for place, each in enumerate(index) if place != axis))
-            pixels: Array = part.pixels
-            if part.mask is not None:
-                hidden = ~part.mask if axis is None else np.expand_dims(~part.mask, axis)
-                pixels = np.ma.masked_array(pixels, np.broadcast_to(hidden, pixels.shape))
+            pixels = part.masked()
             return pixels if axis is None else pixels[(slice(None),) * axis + (index[axis],)]
 
         shape = self._laid_out(grid.shape, self.n_channels)
         chunks = self._laid_out(chunk or grid.shape, self.n_channels)
-        pixels = LazyArray(shape, self.dtype.newbyteorder("="), read, chunks, labels=labels)
-        return self.changed(pixels, affine=grid.affine, space=grid.space, mask=None)
+        pixels = LazyArray(shape, self.dtype.newbyteorder("="), read, chunks)
+        return self.changed(pixels, **grid.placement, mask=None)
+
+    def masked(self) -> Array:
+        """Give the pixels together with the mask. A lazy image is read whole.
+
+        Returns
+        -------
+        pixels : ndarray
+            A masked array, if there is a mask.
+        """
+        whole = self.loaded()
+        pixels: Array = whole.pixels
+        if whole.mask is None:
+            return pixels
+        hidden = ~_along_channels(whole.mask, self.channel_axis, pixels.ndim)
+        return np.ma.masked_array(pixels, np.broadcast_to(hidden, pixels.shape))
 
     def blank(self, shape: Shape) -> "Image":
         """Allocate an image with this one's type and channel axis.
@@ -362,8 +484,8 @@ class Image:
         Returns
         -------
         grey : ndarray of float32, shape `shape`
-            In the pixels' units, and NaN where `usable` is false. It may be the pixels themselves,
-            so do not write to it.
+            In the pixels' units, and NaN where a channel that counts is missing. A palette gives
+            its luminance. It may be the pixels themselves, so do not write to it.
 
         Examples
         --------
@@ -372,17 +494,56 @@ class Image:
         """
         if self.is_lazy:
             return self.loaded().grey(channel, offset=offset)
-        channels = self.channels
-        if channel is not None or len(channels) == 1:
+        if self.meaning.palette and channel is None:
+            return self.in_colour().grey()
+        channels, alone = self.channels, channel is not None or self.n_channels == 1
+        if alone:
             grey = _single(channels[channel or 0], offset)
         else:
             weights = LUMINANCE if self.rgb else [1 / len(channels)] * len(channels)
             grey = np.zeros(self.shape, np.float32)
-            with np.errstate(invalid="ignore"):
+            with np.errstate(invalid="ignore", over="ignore"):
                 for weight, plane in zip(weights, channels, strict=False):
                     grey += np.float32(weight) * _single(plane, offset)
-        usable = self.usable
-        return grey if usable is None else np.where(usable, grey, np.float32("nan"))
+        if self.rgb and self.dtype.kind == "u":  # pure red is a colour, even if 0 is no-data
+            return _with_gaps(grey, self.usable)
+        known = self.known(channel or 0) if alone else self._over_channels(np.logical_and)
+        return _with_gaps(grey, known)
+
+    def in_colour(self) -> "Image":
+        """Look the values up in the palette.
+
+        Returns
+        -------
+        image : Image
+            In RGB, with what is transparent missing; or this one, if it has no palette.
+
+        Examples
+        --------
+        >>> legend = Meaning(palette={1: (0, 90, 0, 255), 2: (0, 0, 200, 255)})
+        >>> Image(np.uint8([[2, 1]]), meaning=legend).in_colour().pixels.tolist()
+        [[[0, 0, 200], [0, 90, 0]]]
+        """
+        palette = self.meaning.palette
+        if not palette or self.n_channels > 1 or self.dtype.kind not in "iu":
+            return self.changed(meaning=replace(self.meaning, palette=None)) if palette else self
+        table = np.zeros((max(palette) + 2, 4), np.uint8)
+        table[list(palette)] = list(palette.values())
+
+        def make(box: Box) -> Image:
+            part = self.cropped(box)
+            colours, known = table.take(part.channels[0], 0, mode="clip"), part.known(0)
+            seen = colours[..., 3] > 0 if known is None else known & (colours[..., 3] > 0)
+            return self.changed(
+                colours[..., :3],
+                channel_axis=-1,
+                mask=None if seen.all() else seen,
+                meaning=Meaning(components="rgb", space=self.space, anchors=self.anchors),
+            )
+
+        if self.is_lazy:
+            return make((slice(0, 1),) * self.ndim).computed(self.grid, make, self.chunk_shape)
+        return make((slice(None),) * self.ndim)
 
     def value_offset(self, channel: int | None = None) -> float:
         """Find an `offset` for `grey` that keeps the detail of values too large for float32.
@@ -429,10 +590,21 @@ class Image:
         whole = self.cropped(middle) if self.is_lazy else self
         count = 32 if self.ndim == 2 else 12
         part = whole.cropped(tuple(slice(None, None, n // count + 1) for n in whole.shape))
-        values, usable = part.channels[channel], part.usable
+        values, usable = part.channels[channel], part.known(channel)
         with np.errstate(over="ignore"):
             sample = (values if usable is None else values[usable]).astype(float)
         return np.asarray(sample[np.isfinite(sample)])
+
+    def _over_channels(self, join: np.ufunc) -> Flags | None:
+        """Where some channel, or where every channel, is known."""
+        if self.is_lazy:
+            return self.loaded()._over_channels(join)
+        masks, marked = self.masks, any(x.nodata is not None for x in self.meaning.channels)
+        apart = marked or (masks is not None and len(masks) > 1)
+        count = (3 if self.rgb else self.n_channels) if apart else 1
+        found = (self.known(channel) for channel in range(count))
+        joined: Any = reduce(join, (np.True_ if each is None else each for each in found))
+        return joined if joined.ndim else None
 
     def _laid_out(self, spatial: tuple[Any, ...], channels: Any) -> tuple[Any, ...]:
         axis = self.channel_axis
@@ -454,9 +626,43 @@ def _unmasked(pixels: object, channel_axis: int | None, mask: Flags | None) -> F
     """What a mask leaves, less what a masked array hides."""
     if not isinstance(pixels, np.ma.MaskedArray) or not pixels.mask.any():
         return mask
-    hidden = np.ma.getmaskarray(pixels)
-    seen = np.asarray(~hidden.any(() if channel_axis is None else channel_axis))
-    return seen if mask is None else mask & seen
+    seen = ~np.ma.getmaskarray(pixels)
+    if mask is not None:
+        seen &= _along_channels(mask, channel_axis, seen.ndim)
+    if channel_axis is None:
+        return seen
+    shared = np.asarray(seen.all(channel_axis))
+    return shared if np.array_equal(shared, seen.any(channel_axis)) else seen
+
+
+def _along_channels(mask: Flags, channel_axis: int | None, ndim: int) -> Flags:
+    return mask if channel_axis is None or mask.ndim == ndim else np.expand_dims(mask, channel_axis)
+
+
+def _with_gaps(values: Pixels, known: Flags | None) -> Pixels:
+    return values if known is None or known.all() else np.where(known, values, np.float32("nan"))
+
+
+def _with(meaning: Meaning, parts: dict[str, Any]) -> Meaning:
+    """With some of the `MEANING_PARTS` set."""
+    if not isinstance(meaning, Meaning):
+        raise InputError(f"meaning is {meaning!r}. Give a jrf.Meaning.")
+    if "nodata" in parts:
+        meaning = meaning.with_nodata(parts.pop("nodata"))
+    if "rgb" in parts and bool(parts.pop("rgb")) != (meaning.components == "rgb"):
+        parts["components"] = "bands" if meaning.components == "rgb" else "rgb"
+    return replace(meaning, **parts) if parts else meaning
+
+
+def _check_meaning(meaning: Meaning, shape: Shape, channel_axis: int | None) -> None:
+    count, left = divmod(1 if channel_axis is None else shape[channel_axis], meaning.n_times)
+    if meaning.components == "rgb" and count not in (3, 4):
+        raise InputError(f"RGB needs 3 or 4 channels, but the shape is {shape}.")
+    if left or len(meaning.channels) not in (0, 1, count, count * meaning.n_times):
+        raise InputError(
+            f"The meaning has {len(meaning.channels)} channels and {meaning.n_times} time "
+            f"point(s), which does not fit the shape {shape} with the channel axis {channel_axis}."
+        )
 
 
 def _single(plane: Array, offset: float) -> Pixels:
@@ -481,9 +687,9 @@ def _colour_axis(shape: Shape) -> int | None:
     return None
 
 
-def _checked_mask(mask: ArrayLike, shape: Shape) -> Flags:
+def _checked_mask(mask: ArrayLike, shape: Shape, whole: Shape) -> Flags:
     usable = np.asarray(mask)
-    if usable.shape != shape:
+    if usable.shape not in (shape, whole):
         raise InputError(f"The mask has the shape {usable.shape}, and the image {shape}.")
     return usable.astype(bool, copy=False)
 

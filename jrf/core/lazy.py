@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Self
 
@@ -33,8 +33,8 @@ class LazyArray:
         A shape that it is efficient to read.
     levels : sequence of LazyArray
         Smaller copies that are stored with it, the largest first.
-    labels : bool
-        Whether its values must never be averaged.
+    load : callable, optional
+        ``load()`` gives all of it, faster than `read` would.
     memo : dict
         What a pass over it has found, so that jrf need not read it again.
 
@@ -52,7 +52,7 @@ class LazyArray:
     read: Callable[[Box], Array]
     chunks: Shape
     levels: Sequence["LazyArray"] = ()
-    labels: bool = False
+    load: Callable[[], Array] | None = None
     memo: dict[Any, Any] = field(default_factory=dict, repr=False)  # what a pass over it found
 
     @classmethod
@@ -133,7 +133,52 @@ class LazyArray:
 
         shape, chunks = (each[:axis] + each[axis + 1 :] for each in (self.shape, self.chunks))
         levels = [level.taken(index, axis) for level in self.levels]
-        return LazyArray(shape, self.dtype, read, chunks, levels, self.labels)
+        return LazyArray(shape, self.dtype, read, chunks, levels)
+
+    def sliced(self, span: slice, axis: int) -> "LazyArray":
+        """Take a run of indices along an axis, without reading anything.
+
+        Parameters
+        ----------
+        span : slice
+            With a start and a stop, within the axis.
+        axis : int
+            The axis to shorten, from 0 up.
+
+        Returns
+        -------
+        part : LazyArray
+            With the same axes, in its `levels` too.
+        """
+
+        def read(box: Box) -> Array:
+            own = slice(box[axis].start + span.start, box[axis].stop + span.start)
+            return self.read((*box[:axis], own, *box[axis + 1 :]))
+
+        shape = (*self.shape[:axis], span.stop - span.start, *self.shape[axis + 1 :])
+        levels = [level.sliced(span, axis) for level in self.levels]
+        return LazyArray(shape, self.dtype, read, tuple(map(min, self.chunks, shape)), levels)
+
+    def mapped(self, change: Callable[[Array], Array]) -> "LazyArray":
+        """Change each part as it is read.
+
+        Parameters
+        ----------
+        change : callable
+            It keeps the shape and the type.
+
+        Returns
+        -------
+        changed : LazyArray
+            In its `levels` too.
+        """
+        return replace(
+            self,
+            read=lambda box: change(self.read(box)),
+            load=(lambda: change(self.whole())) if self.load else None,
+            levels=[level.mapped(change) for level in self.levels],
+            memo={},
+        )
 
     def whole(self) -> Array:
         """Read all of it, by chunk, so that little more than its own memory is needed.
@@ -143,6 +188,10 @@ class LazyArray:
         array : ndarray, shape `shape`
             A masked array, if any part that was read had masked values.
         """
+        if self.load:
+            return self.load()
+        if self.chunks == self.shape:
+            return self.read(tuple(slice(0, length) for length in self.shape))
         out, hidden = np.empty(self.shape, self.dtype), None
         for box in boxes(self.shape, grown(self.chunks, self.shape, CHUNKING.largest_chunk // 4)):
             out[box] = part = self.read(box)

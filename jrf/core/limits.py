@@ -13,6 +13,8 @@ MOST_PIXELS = 2**30  # and their offsets int32
 MOST_LAZY_PIXELS = 2**40
 SHORTEST_REGISTERED = {2: 16, 3: 8}  # pixels along an axis, by dimension
 LARGEST_VALUE = 1e25
+GREATEST_COMPRESSION = 50_000  # a header that claims more pixels than this allows is damaged
+WIDER = {"bool": "u1", "float16": "f4"}  # for the types that most formats lack
 LARGEST_SPACING, FARTHEST = 1e20, 1e11  # of an affine; the second is in pixels
 
 

@@ -10,25 +10,30 @@ import numpy as np
 from jrf import filters, geometry
 from jrf.core import lazy
 from jrf.core.arrays import Box, Pixels, Shape
-from jrf.core.image import Grid, Image, all_eight_bit
+from jrf.core.grid import Grid
+from jrf.core.image import Image, all_eight_bit
 from jrf.core.memory import Budget
 from jrf.core.threads import Workers
 from jrf.errors import InputError
+from jrf.fusion.physical import combine_any
 from jrf.fusion.settings import FUSION
 from jrf.fusion.sources import Source, fuse_sources, load_sources, scale_for, weighed
 from jrf.geometry import MatrixMap
-from jrf.hookspecs import ChunkFusion, FusionRule, LocalRule, SurveyingRule
+from jrf.hookspecs import ChunkFusion, FusionRule, LocalRule, PhysicalRule, Rule, SurveyingRule
 from jrf.io.inputs import naming
 from jrf.resampling.overview import pass_over, spread_boxes
 from jrf.resampling.resample import warp
-from jrf.resampling.route import part_for, shrinkage
+from jrf.resampling.route import shrinkage
 
 
 def fuse_any(
-    sources: Sequence[Source], grid: Grid, rule: FusionRule, workers: Workers, budget: Budget
+    sources: Sequence[Source], grid: Grid, chosen: Rule, workers: Workers, budget: Budget
 ) -> Image:
     """Fuse onto a grid. If the sources are too large, the result is lazy."""
-    rule, images = weighed(rule, sources), [source.image for source in sources]
+    sources = [replace(source, image=source.image.in_colour()) for source in sources]
+    rule, images = weighed(chosen, sources), [source.image for source in sources]
+    if isinstance(rule, PhysicalRule):
+        return combine_any(sources, grid, rule, workers, budget)
     largest = max([grid.shape, *(image.shape for image in images)], key=math.prod)
     needed = sum(max(image.pixels.size, math.prod(grid.shape)) for image in images)
     if budget.holds(largest, needed / math.prod(largest)):
@@ -148,13 +153,7 @@ class ChunkedScene:
         return lazy.widened(box, self.margin, self.shape, max(32, 1 << self.depth))
 
     def parts(self, box: Box, workers: Workers) -> list[Source]:
-        def cut(source: Source) -> Source:
-            if source.to_index is None:
-                return replace(source, image=source.image.cropped(box))
-            image, to_index = part_for(source.image, source.to_index, box)
-            return replace(source, image=image, to_index=to_index)
-
-        return workers.map(cut, self.sources)
+        return workers.map(lambda source: source.part(box), self.sources)
 
     def _aligned(self, box: Box, workers: Workers) -> Pixels:
         return load_sources(self.parts(box, workers), lazy.shape_of(box), self.rule, workers)[0]

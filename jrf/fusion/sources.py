@@ -6,17 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jrf import filters
-from jrf.core.arrays import Array, Pixels, Shape
-from jrf.core.image import LUMINANCE, Grid, Image, all_eight_bit
+from jrf.core.arrays import Array, Box, Pixels, Shape
+from jrf.core.grid import Grid
+from jrf.core.image import LUMINANCE, Image, all_eight_bit
 from jrf.core.settings import CHUNKING
 from jrf.core.threads import Workers
 from jrf.errors import InputError
 from jrf.filters import span_of
 from jrf.geometry import PointMap
-from jrf.hookspecs import FusionRule, PreparingRule, WeighingRule
+from jrf.hookspecs import FusionRule, PreparingRule, Rule
 from jrf.io.inputs import index_into, naming
 from jrf.resampling.overview import Pass
 from jrf.resampling.resample import SHORT_TYPES, store, warp
+from jrf.resampling.route import part_for
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ def grey_levels(image: Image, *, stretch: bool, out: Pixels | None = None) -> tu
     """The luminance or channel mean from 0 to 255: as it is, or stretched by a robust range."""
     offset = image.value_offset()
     plain = image.dtype in SHORT_TYPES and image.channel_axis is None and image.usable is None
+    plain = plain and not image.meaning.palette
     values = np.require(image.pixels, None, ["C", "A"]) if plain else image.grey(offset=offset)
     scale = Scale(offset, span_of(values, stretch=stretch))
     return scale.apply(values, out), scale
@@ -60,6 +63,13 @@ class Source:
     scale: Scale | None = None
     sample: Pixels | None = None
 
+    def part(self, box: Box) -> "Source":
+        """In memory, with what a box of the output needs."""
+        if self.to_index is None:
+            return replace(self, image=self.image.cropped(box))
+        image, to_index = part_for(self.image, self.to_index, box)
+        return replace(self, image=image, to_index=to_index)
+
 
 def arranged(
     sources: Sequence[Source],
@@ -83,12 +93,13 @@ def arranged(
     return [replace(sources[index], weight=float(values[index])) for index in kept]
 
 
-def weighed(rule: FusionRule, sources: Sequence[Source]) -> FusionRule:
+def weighed(rule: Rule, sources: Sequence[Source]) -> Rule:
     if all(source.weight == 1 for source in sources):
         return rule
-    if not isinstance(rule, WeighingRule):
+    if not hasattr(rule, "weighted"):
         raise InputError("This fusion rule takes no weights. Use the rule default or mean.")
-    return rule.weighted([source.weight for source in sources])
+    found: Rule = rule.weighted([source.weight for source in sources])
+    return found
 
 
 def fuse_sources(
@@ -118,14 +129,7 @@ def fuse_sources(
     else:
         pixels, known = np.divide(np.clip(fused, 0, 255, out=fused), 255, out=fused), None
     axis = -1 if colours else None
-    return Image(
-        pixels,
-        affine=grid.affine,
-        space=grid.space,
-        channel_axis=axis,
-        rgb=bool(colours),
-        mask=known,
-    )
+    return Image(pixels, channel_axis=axis, rgb=bool(colours), mask=known, **grid.placement)
 
 
 def load_sources(

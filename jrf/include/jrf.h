@@ -111,7 +111,8 @@ jrf_status jrf_map_points(
 );
 jrf_status jrf_get_aligned(const jrf_result *result, int image, jrf_image *out);
 jrf_status jrf_get_fused(const jrf_result *result, jrf_image *out);
-/* Move another image as `source` was moved: "cubic" (or NULL), "linear", "nearest" or "label". */
+/* Move another image as `source` was moved: "auto" (or NULL), "cubic", "linear", "nearest" or
+   "label". */
 jrf_status jrf_apply(
   const jrf_result *result, int source, const jrf_image *image, const char *interpolation,
   const jrf_image *out

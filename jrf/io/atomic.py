@@ -8,6 +8,8 @@ from pathlib import Path
 
 from jrf.core.threads import Workers
 from jrf.errors import InputError
+from jrf.io import sidecars
+from jrf.io.names import located
 
 DRAFT = ".jrf-draft-"
 
@@ -23,10 +25,10 @@ def staged(
     if len({target.resolve() for target in targets}) < len(targets):
         raise InputError("Two outputs have the same name.")
     for target in targets:
-        store = target.suffix.lower() == ".zarr" and is_zarr(target)
+        store = target.suffix.lower() == ".zarr" and sidecars.is_zarr(target)
         if target.is_dir() and not (folders or store):
             raise InputError(f"{target} is a folder, so no file can be written there.")
-        if target.exists() and any(_holds(target, each) for each in protected):
+        if target.exists() and any(_holds(target, located(each)[0]) for each in protected):
             raise InputError(
                 f"{target} is an input, and is never written over. Choose another place."
             )
@@ -44,11 +46,11 @@ def staged(
         for index, (draft, target) in enumerate(zip(drafts, targets, strict=True)):
             if target.is_dir():
                 target.rename(Path(scratch, str(index)))
+            for stale in sidecars.own(target) if target.exists() else ():
+                stale.unlink(missing_ok=True)
             draft.replace(target)
-
-
-def is_zarr(folder: Path) -> bool:
-    return any((folder / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
+        for left in [each for each in Path(scratch, "new").rglob("*") if each.is_file()]:
+            left.replace(root / left.relative_to(Path(scratch, "new")))
 
 
 def _holds(target: Path, source: Path) -> bool:

@@ -1,50 +1,60 @@
-"""Image files. Each format's library is imported when it is first needed."""
+"""Image files, read and written through the formats that plugins offer."""
 
-import importlib
 import math
 import os
+import shutil
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jrf import hookspecs, registry
 from jrf.core.arrays import Array, Box, Floats
 from jrf.core.image import Image
 from jrf.core.lazy import LazyArray
 from jrf.core.memory import Budget, Memory
-from jrf.errors import InputError, missing_extra
-from jrf.io.atomic import is_zarr, staged
+from jrf.errors import FileWarning, InputError
+from jrf.io import formats, sidecars
+from jrf.io.atomic import staged
 from jrf.io.bands import split
-from jrf.io.names import FORMATS, SUFFIXES, is_map, suffix_for, suffix_of
+from jrf.io.formats import Format, suffix_of
+from jrf.io.names import located
 
-EXTRAS = {"nifti": "medical", "dicom": "medical", "geo": "geo", "omezarr": "scale"}
+MOST_LISTED = 12  # series in a message
 
 
-def read(path: str | os.PathLike[str], *, max_memory: Memory = None) -> Image:
+def read(
+    path: str | os.PathLike[str], *, series: int | str | None = None, max_memory: Memory = None
+) -> Image:
     """Read an image file, with its geometry and metadata.
 
     Parameters
     ----------
     path : str or path
-        A picture such as PNG or JPEG, any TIFF, JPEG 2000, NIfTI, Zarr, or a folder with a DICOM
-        series.
+        A file in any format that jrf or a plugin reads, which its content decides; a Zarr store;
+        or a folder with DICOM files. ``"name#series"`` picks a series, here and wherever jrf takes
+        a path.
+    series : int or str, optional
+        The place from 0 or the name of the one to read, if the file has several.
     max_memory : int or str, optional
         In bytes, or as in "2GiB". By default, half of the machine's memory.
-        TIFF, JPEG 2000 and Zarr give a lazy image, if working on it would take more.
+        Most formats give a lazy image, if working on it would take more.
 
     Returns
     -------
     image : Image
-        With the file's pixels, and its affine, space and header if it has them.
+        With the file's pixels, and its affine, meaning and header if it has them. A movie's time
+        points lie along the channel axis.
 
     Raises
     ------
     InputError
-        If the file cannot be read, or its format needs an extra that is not installed.
+        If the file cannot be read, its format needs an extra that is not installed, or it has
+        several series and none is picked.
 
     Examples
     --------
@@ -55,19 +65,27 @@ def read(path: str | os.PathLike[str], *, max_memory: Memory = None) -> Image:
     >>> image.shape, image.rgb, image.pixels[0, 0].tolist()
     ((20, 30), True, [9, 9, 9])
     """
-    return read_within(path, Budget.of(max_memory).pixels)
+    return read_within(path, Budget.of(max_memory).pixels, series)
 
 
-def read_within(path: str | os.PathLike[str], most: float) -> Image:
+def read_within(
+    path: str | os.PathLike[str], most: float, series: int | str | None = None
+) -> Image:
     """`read`, lazily if there are more than `most` values and the format allows it."""
-    file = Path(path)
-    with _reading(file) as module:
-        image: Image = module.read(file, most)
-    return image.changed(_guarded(image.pixels, file), path=image.path) if image.is_lazy else image
+    file, wanted = located(path)
+    wanted = wanted if series is None else str(series)
+    with _naming(file):
+        found = _series(file, whole_set=wanted is not None)
+        index = _picked(found, wanted, file)
+        name = file.resolve().name if file.is_dir() else file.name
+        image = found[index].changed(name=name + f"#{index}" * (len(found) > 1), path=file)
+    return _fitted(image, file, most)
 
 
 def read_frames(path: str | os.PathLike[str], *, max_memory: Memory = None) -> list[Image]:
     """Read one file as a group: its time points, or else its bands, or else its planes.
+
+    A file whose series are single images gives those, and a movie saved in parts gives all parts.
 
     Parameters
     ----------
@@ -75,7 +93,7 @@ def read_frames(path: str | os.PathLike[str], *, max_memory: Memory = None) -> l
         A file that `read` takes.
     max_memory : int or str, optional
         In bytes, or as in "2GiB". By default, half of the machine's memory.
-        It decides whether the bands are lazy, as in `read`.
+        It decides whether the frames are lazy, as in `read`.
 
     Returns
     -------
@@ -95,24 +113,32 @@ def read_frames(path: str | os.PathLike[str], *, max_memory: Memory = None) -> l
     ...     read_frames(f"{folder}/bands.tif")
     [<jrf.Image 'bands.tif 0' 20 x 30 uint16>, <jrf.Image 'bands.tif 1' 20 x 30 uint16>]
     """
-    file, most = Path(path), Budget.of(max_memory).pixels
-    with _reading(file) as module:
-        frames = module.read_times(file) if hasattr(module, "read_times") else None
-    if not frames:
-        image = read_within(file, most)
-        with _naming(file):
-            frames = split(image)
+    (file, wanted), most = located(path), Budget.of(max_memory).pixels
+    with _naming(file):
+        found = _series(file, whole_set=True)
+        if wanted is not None or file.is_dir():
+            found = [found[_picked(found, wanted, file)]]
+        parts = list(found)
+        if len(parts) > 1 and any(part.name and _is_group(part) for part in parts):
+            _picked(found, None, file)
+    parts = [_fitted(part, file, most / len(parts)) for part in parts]
+    with _naming(file):
+        several = len(parts) > 1
+        frames = [y for x in parts for y in (split(x) if not several or _is_group(x) else [x])]
+    if several:
+        frames = [x.changed(meaning=replace(x.meaning, times=(n,))) for n, x in enumerate(frames)]
     return [frame.changed(name=f"{file.name} {index}") for index, frame in enumerate(frames)]
 
 
-def read_series(path: str | os.PathLike[str]) -> list[Image]:
-    """All images of a TIFF file, such as the tiles in one OME-TIFF."""
+def read_series(path: str | os.PathLike[str], most: float = math.inf) -> list[Image]:
+    """All images of a file, such as the tiles in one OME-TIFF."""
     file = Path(path)
-    with _reading(file) as module:
-        images: list[Image] = module.read_series(file) if hasattr(module, "read_series") else []
+    with _naming(file):
+        images = list(_series(file, whole_set=True))
         if len(images) < 2:
             raise InputError("It holds only one image. Name two or more files.")
-    return [x.changed(name=f"{file.name} {index}", path=file) for index, x in enumerate(images)]
+    named = (x.changed(name=f"{file.name} {index}", path=file) for index, x in enumerate(images))
+    return [_fitted(image, file, most / len(images)) for image in named]
 
 
 def write(image: Image | ArrayLike, path: str | os.PathLike[str]) -> None:
@@ -123,13 +149,18 @@ def write(image: Image | ArrayLike, path: str | os.PathLike[str]) -> None:
     image : array_like or Image
         Its pixels are written in their own type. An array is taken as `Image` takes it.
     path : str or path
-        It ends in .tif, .tiff, .ome.tif, .ome.tiff, .nii, .nii.gz, .png, .jpg, .jpeg, .pgm, .bmp,
-        .jp2, .zarr or .ome.zarr. A file that is there is replaced.
+        Its suffix is that of a format that jrf or a plugin writes, such as .tif, .png, .nii.gz or
+        .ome.zarr. A file that is there is replaced.
 
     Raises
     ------
     InputError
         If that format cannot hold the image. The message lists those that can.
+
+    Warns
+    -----
+    FileWarning
+        If it holds the pixels, but not all of their meaning.
 
     Examples
     --------
@@ -143,40 +174,98 @@ def write(image: Image | ArrayLike, path: str | os.PathLike[str]) -> None:
         encode(image if isinstance(image, Image) else Image(image), draft)
 
 
-def encode(image: Image, file: Path) -> None:
-    suffix = suffix_of(file.name)
+def encode(image: Image, file: Path, format: Format | None = None) -> None:
     if image.dtype.itemsize > 8:
         raise InputError(f"No file holds {image.dtype} pixels. Convert them to float64.")
-    if suffix_for(image, suffix) != suffix:
-        choices = ", ".join(each for each in SUFFIXES if suffix_for(image, each) == each)
+    writer = formats.writer_of(image, suffix_of(file.name))
+    if format == "cog":
+        if image.ndim > 2:
+            raise InputError(f"A cloud-optimised GeoTIFF cannot hold the volume {image!r}.")
+        writer = registry.get(hookspecs.jrf_file_formats, "cog")
+    if writer is None:
+        choices = ", ".join(x for x in formats.suffixes() if formats.writer_of(image, x))
         raise InputError(f"{file.name} cannot hold {image!r}. Its name must end in {choices}.")
-    name = FORMATS[suffix.lower()]
-    _module("geo" if name == "tiff" and is_map(image) else name).write(image, file)
+    if lost := ", ".join(writer.losses(image) if hasattr(writer, "losses") else ()):
+        warnings.warn(f"{file.name} is written without {lost}.", FileWarning, 3)
+    writer.write([image.deferred() if format == "tiff" else image], file)  # type: ignore[attr-defined]
 
 
-def encode_times(frames: Sequence[Image], file: Path) -> None:
-    """Write images with channels as the time points of one TIFF, as `read_frames` finds them."""
-    _module("tiff").write_times(frames, file)
+def copy_or_encode(image: Image, file: Path, format: Format | None = None) -> None:
+    """An image that a file of this kind already holds is copied, bit for bit."""
+    source = image.path
+    if (
+        format
+        or not source
+        or suffix_of(source.name) != suffix_of(file.name)
+        or not _is_saved(image)
+    ):
+        encode(image, file, format)
+        return
+    shutil.copyfile(source, file)
+    for each in sidecars.telling(source):
+        shutil.copyfile(each, file.with_name(file.stem + each.name.removeprefix(source.stem)))
 
 
 def copy_with_affine(image: Image, affine: Floats, file: Path) -> None:
     """Copy the file that an image came from, with other geometry and the same pixels."""
-    if not image.path or not image.header or image.header.format not in ("nifti", "geo"):
-        raise InputError(f"{image.name} is not a NIfTI or GeoTIFF file, so it must be resampled.")
-    _module(image.header.format).copy_with_affine(image.path, affine, file)
+    reader = formats.reader_of(image.path) if image.path else None
+    same = image.path and suffix_of(image.path.name) == suffix_of(file.name)
+    if not (reader and same and hasattr(reader, "write_affine")) or image.anchors.get("curved"):
+        raise InputError(
+            f"{image.name} is not a NIfTI file or a GeoTIFF with a geotransform, so it must be "
+            "resampled."
+        )
+    reader.write_affine(image.path, affine, file)
 
 
-def holds(image: Image) -> bool:
-    """Whether the file that an image came from has exactly its pixels, the right way up."""
-    turned = image.header and image.header.fields.get("turned")
-    if turned or not image.path or not image.path.is_file():
+def _is_saved(image: Image) -> bool:
+    """Whether the file that an image came from is exactly that image, the right way up."""
+    partial = image.header and image.header.fields.get("partial")
+    if partial or not image.path or not image.path.is_file():
         return False
-    with suppress(InputError):
-        saved = read_within(image.path, 0 if image.is_lazy else math.inf)
+    with suppress(InputError), _naming(image.path):
+        saved, *others = _series(image.path)
+        if others or saved.shape != image.shape or saved.meaning != image.meaning:
+            return False
+        saved = saved if image.is_lazy else saved.loaded()
         parts = ((saved.cropped(box), image.cropped(box)) for box in image.chunks())
-        same = (np.array_equal(*pair, equal_nan=image.dtype.kind == "f") for pair in parts)
-        return saved.shape == image.shape and all(same)
+        return all(np.array_equal(*pair, equal_nan=image.dtype.kind == "f") for pair in parts)
     return False
+
+
+def _series(file: Path, *, whole_set: bool = False) -> Sequence[Image]:
+    reader = formats.reader_of(file)
+    found = getattr(reader, "read_set" if whole_set else "read", reader.read)(file)
+    if not found:
+        raise InputError("It holds no image.")
+    return found
+
+
+def _picked(found: Sequence[Image], wanted: str | None, file: Path) -> int:
+    if wanted is None and len(found) == 1:
+        return 0
+    names = getattr(found, "names", None) or [image.name for image in found]
+    if wanted is not None and wanted.isdecimal() and int(wanted) < len(found):
+        return int(wanted)
+    if wanted is not None and names.count(wanted) == 1:
+        return names.index(wanted)
+    listed = ", ".join(f"#{n} {name or ''}".strip() for n, name in enumerate(names[:MOST_LISTED]))
+    raise InputError(
+        f"It holds {len(found)} series: {listed}{', ...' * (len(found) > MOST_LISTED)}. "
+        f"Pick one by its number or name, as in {file}#0."
+    )
+
+
+def _is_group(image: Image) -> bool:
+    return image.meaning.n_times > 1 or (image.ndim == 3 and image.space is None)
+
+
+def _fitted(image: Image, file: Path, most: float) -> Image:
+    """In memory if it has at most so many values. A later failure to read names the file."""
+    if image.is_lazy and image.pixels.size > most:
+        return image.changed(_guarded(image.pixels, file), path=image.path)
+    with _naming(file):
+        return image.loaded()
 
 
 def _guarded(array: LazyArray, file: Path) -> LazyArray:
@@ -184,14 +273,8 @@ def _guarded(array: LazyArray, file: Path) -> LazyArray:
         with _naming(file):
             return array.read(index)
 
-    return replace(array, read=read, levels=[_guarded(level, file) for level in array.levels])
-
-
-@contextmanager
-def _reading(file: Path) -> Iterator[ModuleType]:
-    """The module for a file's content, with any failure turned into an error that names it."""
-    with _naming(file):
-        yield _module(_format_of(file))
+    levels = [_guarded(level, file) for level in array.levels]
+    return replace(array, read=read, levels=levels, load=_naming(file)(array.whole))
 
 
 @contextmanager
@@ -201,28 +284,3 @@ def _naming(file: Path) -> Iterator[None]:
     except Exception as error:  # decoders raise all kinds on damaged files
         reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
         raise InputError(f"Cannot read {file}: {reason or type(error).__name__}") from error
-
-
-def _format_of(file: Path) -> str:
-    if file.is_dir():
-        return "omezarr" if is_zarr(file) else "dicom"
-    with file.open("rb") as stream:
-        start = stream.read(132)
-    if not start:
-        raise InputError("The file is empty.")
-    if start[:2] in (b"II", b"MM"):
-        return "geo" if _module("tiff").is_georeferenced(file) else "tiff"
-    if start[4:8] == b"jP  " or start[:4] == b"\xff\x4f\xff\x51":
-        return "geo"
-    if start[128:] == b"DICM":
-        return "dicom"
-    return "nifti" if FORMATS.get(suffix_of(file.name).lower()) == "nifti" else "pictures"
-
-
-def _module(name: str) -> ModuleType:
-    try:
-        return importlib.import_module(f"jrf.io.formats.{name}")
-    except ModuleNotFoundError as error:
-        if name not in EXTRAS:
-            raise
-        raise missing_extra("This format", error, EXTRAS[name]) from error

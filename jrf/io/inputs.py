@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from jrf.core.image import Image
 from jrf.core.limits import LARGEST_VALUE, check_magnitude
+from jrf.core.meaning import is_map
 from jrf.core.threads import Workers
 from jrf.errors import InputError
 from jrf.io.files import read_within
@@ -92,10 +93,11 @@ def require_one_dimension(images: Sequence[Image], argument: str) -> None:
 def require_one_space(images: Sequence[Image]) -> None:
     placed = [(label(index, x), x.space) for index, x in enumerate(images) if x.space]
     for name, space in placed:
-        if space != placed[0][1]:
+        maps = is_map(space) and is_map(placed[0][1]) and images[0].ndim == 2
+        if space != placed[0][1] and not maps:
             raise InputError(
                 f"{name} has coordinates in {space[:60]}, but {placed[0][0]} has them in "
-                f"{placed[0][1][:60]}. Reproject one of them first."
+                f"{placed[0][1][:60]}. Give them one space, or none to one of them."
             )
 
 
@@ -134,8 +136,8 @@ def _masked(image: Image, mask: Image) -> Image:
             lambda box: _masked(image.cropped(box), mask.cropped(box)),
             image.chunk_shape,
         )
-    keep = mask.grey() > 0
-    return image.changed(mask=keep if image.mask is None else keep & image.mask)
+    keep, own = mask.grey() > 0, image.masks
+    return image.changed(mask=keep if own is None else keep & own.all(0))
 
 
 def one_each(values: Iterable[Any], images: Sequence[Image], argument: str) -> list[Any]:

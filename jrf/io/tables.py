@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from jrf.core.arrays import Floats
-from jrf.core.image import Grid
+from jrf.core.grid import Grid
 from jrf.errors import InputError
 
 DELIMITERS = ",;\t|"

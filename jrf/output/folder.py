@@ -1,11 +1,10 @@
 """The output folders of a registration and of a mosaic."""
 
 import json
-import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,19 +15,15 @@ from jrf.errors import InputError
 from jrf.geometry import MatrixMap
 from jrf.io.atomic import Writers, check, write_files, write_text
 from jrf.io.bands import joined
-from jrf.io.files import copy_with_affine, encode, encode_times, holds, read_within
-from jrf.io.names import (
-    TIFF_SUFFIXES,
-    Format,
-    check_format,
-    in_format,
-    suffix_of,
-)
+from jrf.io.files import copy_or_encode, copy_with_affine, encode, read_within
+from jrf.io.formats import Format, check_format, suffix_for
+from jrf.io.names import stem_and_suffix, unique
 from jrf.output import storage
 from jrf.output.tables import motion_table, ties_table
 from jrf.registration.record import Record
 from jrf.report import pages
 from jrf.report.pages import mosaic_page
+from jrf.resampling import worlds
 from jrf.resampling.route import Route
 from jrf.stitching.poses import as_csv, as_fiji
 from jrf.stitching.record import MosaicRecord
@@ -61,8 +56,9 @@ def save_record(
     writers, layouts = _corrected(result) if contents.header_only else _resampled(result, contents)
     layouts.append(None)
     if fused:
-        name, formatted = in_format(fused, "fused", contents.format)
-        writers[name], layouts[-1] = partial(encode, formatted), storage.layout_of(formatted, name)
+        name = "fused" + suffix_for(fused, contents.format)
+        writers[name] = partial(encode, fused, format=contents.format)
+        layouts[-1] = storage.layout_of(fused, name)
     if contents.export:
         writers |= _exported(result)
     record = json.dumps(storage.record_of(result, layouts), indent=1, allow_nan=False)
@@ -82,21 +78,17 @@ def save_record(
 
 
 def _resampled(result: Record, contents: Contents) -> tuple[Writers, Layouts]:
-    images = result.aligned
+    images, format = result.aligned, contents.format
     if not contents.stack:
-        files = {f"aligned/{name}": x for name, x in _named(images, contents.format).items()}
-        writers: Writers = {name: partial(_write, image) for name, image in files.items()}
+        files = {f"aligned/{name}": x for name, x in named(images, format).items()}
+        writers: Writers = {
+            name: partial(copy_or_encode, image, format=format) for name, image in files.items()
+        }
         return writers, [storage.layout_of(image, name) for name, image in files.items()]
     whole = joined(images).changed(name="stack" if contents.stack is True else contents.stack)
-    [(name, whole)] = _named([whole], contents.format).items()
-    if images[0].channel_axis is not None and suffix_of(name).lower() not in TIFF_SUFFIXES:
-        name += ".tif"
-    layouts: Layouts = [
-        storage.layout_of(x, f"aligned/{name}", frame) for frame, x in enumerate(images)
-    ]
-    if images[0].channel_axis is None:
-        return {f"aligned/{name}": partial(encode, whole)}, layouts
-    return {f"aligned/{name}": partial(encode_times, images)}, layouts
+    name = f"aligned/{next(iter(named([whole], format)))}"
+    layouts: Layouts = [storage.layout_of(x, name, frame) for frame, x in enumerate(images)]
+    return {name: partial(encode, whole, format=format)}, layouts
 
 
 def _corrected(result: Record) -> tuple[Writers, Layouts]:
@@ -105,22 +97,25 @@ def _corrected(result: Record) -> tuple[Writers, Layouts]:
         raise InputError("A loaded result has no files whose headers could be corrected.")
     writers: Writers = {}
     for name, image, transform in zip(
-        _named(result.images, None), result.images, result.transforms, strict=True
+        named(result.images, None), result.images, result.transforms, strict=True
     ):
         if not isinstance(transform, MatrixMap) or not geometry.is_affine(transform.matrix):
             raise InputError("A header can hold only an affine or simpler transform. Ask for one.")
-        if image.space != result.grid.space:
+        if not worlds.are_related(result.grid, image.grid):
             raise InputError(
                 f"{image.name} and the reference must both be NIfTI or both be GeoTIFF."
             )
-        affine = transform.inverse.matrix @ image.affine
+        to_own = worlds.between(result.grid, image.grid)
+        affine = geometry.linearise(
+            to_own @ transform.inverse @ MatrixMap(image.affine), image.shape
+        )
         writers[f"aligned/{name}"] = partial(copy_with_affine, image, affine)
     return writers, [None] * len(writers)
 
 
 def _ties(result: Record) -> Writers:
-    stems = [_stem(grid.name, index)[0] for index, grid in enumerate(result.grids)]
-    reference, names = result.grids[result.reference], _unique((x, ".csv") for x in stems)
+    stems = [stem_and_suffix(grid.name, index)[0] for index, grid in enumerate(result.grids)]
+    reference, names = result.grids[result.reference], unique((x, ".csv") for x in stems)
     return {
         f"ties/{name}": partial(write_text, ties_table(result.ties[index], reference))
         for index, name in enumerate(names)
@@ -146,35 +141,13 @@ def _write_field(route: Route, file: Path) -> None:
     file.write_bytes(route.to_itk_field())
 
 
-def _named(images: Sequence[Image], format: Format | None) -> dict[str, Image]:
-    """Each image in a format, by its own file name."""
-    stems, own = zip(*(_stem(x.name, index) for index, x in enumerate(images)), strict=True)
-    found = (in_format(image, "", format, x) for image, x in zip(images, own, strict=True))
-    suffixes, formatted = zip(*found, strict=True)
-    return dict(zip(_unique(zip(stems, suffixes, strict=True)), formatted, strict=True))
-
-
-def _stem(name: str | None, index: int) -> tuple[str, str]:
-    """And its suffix."""
-    given = PurePath(name or "").name or str(index)
-    return given.removesuffix(suffix_of(given)), suffix_of(given)
-
-
-def _unique(parts: Iterable[tuple[str, str]]) -> list[str]:
-    """File names from stems and suffixes, with a number added where two would be the same."""
-    names: dict[str, str] = {}
-    for index, (stem, suffix) in enumerate(parts):
-        while (stem + suffix).casefold() in names:
-            stem += f"-{index}"
-        names[(stem + suffix).casefold()] = stem + suffix
-    return list(names.values())
-
-
-def _write(image: Image, file: Path) -> None:
-    if image.path and suffix_of(image.path.name) == suffix_of(file.name) and holds(image):
-        shutil.copyfile(image.path, file)  # the reference, bit for bit
-    else:
-        encode(image, file)
+def named(images: Sequence[Image], format: Format | None) -> dict[str, Image]:
+    """Each image by a file name of its own, in its own format unless one is given."""
+    parts = [stem_and_suffix(image.name, index) for index, image in enumerate(images)]
+    fitting = (
+        (x, suffix_for(image, format, own)) for image, (x, own) in zip(images, parts, strict=True)
+    )
+    return dict(zip(unique(fitting), images, strict=True))
 
 
 def save_mosaic(
@@ -187,13 +160,13 @@ def save_mosaic(
 ) -> None:
     check(folder, overwrite=overwrite)
     check_format(format)
-    (name, image), names = in_format(mosaic.image, "mosaic", format, ".tif"), mosaic.names
+    name, names = "mosaic" + suffix_for(mosaic.image, format, ".tif"), mosaic.names
     texts = {
         "positions.csv": as_csv(names, mosaic.poses, mosaic.verdicts),
         "TileConfiguration.txt": as_fiji(names, mosaic.poses),
     }
     writers: Writers = {
-        name: partial(encode, image),
+        name: partial(encode, mosaic.image, format=format),
         **{name: partial(write_text, text) for name, text in texts.items()},
         REPORT: partial(_report, partial(mosaic_page, mosaic), mosaic.image, name),
     }

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,7 +13,8 @@ import numpy as np
 
 from jrf import geometry, hookspecs, registry
 from jrf.core.figures import for_json
-from jrf.core.image import Grid, Image
+from jrf.core.grid import Grid
+from jrf.core.image import Image
 from jrf.core.limits import check_shape, checked_affine
 from jrf.core.method import Method
 from jrf.errors import InputError
@@ -22,7 +24,7 @@ from jrf.mixture import Mixture
 from jrf.registration.quality.verdict import Status, TiePoints, Verdict
 from jrf.registration.record import Model, Record, Settings
 
-FORMAT = 1
+FORMATS = 1, 2  # the second is for results that the first would misplace
 RECORD = "transforms.json"
 MIXTURE_ARRAYS = ("weights", "means", "scales", "dof")
 
@@ -32,7 +34,7 @@ def read_record(path: Path) -> Record:
     file = path / RECORD if path.is_dir() else path
     with _reading(file):
         record = json.loads(file.read_bytes())
-        if record["format"] != FORMAT:
+        if record["format"] not in FORMATS:
             raise InputError(f"It has format {record['format']!r}, which needs a newer jrf.")
         return _record(record, file)
 
@@ -64,7 +66,7 @@ def record_of(result: Record, layouts: Sequence[dict[str, Any] | None]) -> dict[
             raise InputError("To be saved, a transform model must be a plugin's, given by name.")
         transforms = [{"matrix": np.asarray(matrix).tolist()} for matrix in matrices]
     return {
-        "format": FORMAT,
+        "format": FORMATS[_needs_anchors(result.grids)],
         "reference": result.reference,
         "settings": {
             "transform": name,
@@ -85,6 +87,7 @@ def record_of(result: Record, layouts: Sequence[dict[str, Any] | None]) -> dict[
                 "shape": grid.shape,
                 "affine": grid.affine.tolist(),
                 "space": grid.space,
+                "anchors": grid.anchors,
                 "transform": transform,
                 "verdict": {**asdict(verdict), "error": for_json(verdict.error)},
                 "aligned": layout,
@@ -104,6 +107,11 @@ def record_of(result: Record, layouts: Sequence[dict[str, Any] | None]) -> dict[
     }
 
 
+def _needs_anchors(grids: Sequence[Grid]) -> bool:
+    placing = any(grid.anchors.keys() & {"curved", "tilted"} for grid in grids)
+    return placing or len({grid.space for grid in grids} - {None}) > 1
+
+
 def _record(record: dict[str, Any], path: Path) -> Record:
     method, search = Method(**record["settings"]["method"]), record.get("search", {})
     settings = Settings(**{**record["settings"], **search, "method": method})
@@ -115,6 +123,7 @@ def _record(record: dict[str, Any], path: Path) -> Record:
             checked_affine(e["affine"], len(e["shape"])),
             e["space"],
             e["name"],
+            dict(e.get("anchors", {})),
         )
         for e in entries
     )
@@ -123,7 +132,7 @@ def _record(record: dict[str, Any], path: Path) -> Record:
 
     noise = _mixture(fitted["noise"], settings)
 
-    folder = path.parent
+    folder, frames_in = path.parent, cache(read_frames)
 
     @_reading(path)
     def stored(index: int | None) -> Image:
@@ -133,17 +142,21 @@ def _record(record: dict[str, Any], path: Path) -> Record:
         file = folder / layout["file"]
         if not file.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"{folder / RECORD} names {layout['file']}, which is outside it.")
-        image = read(file) if layout["frame"] is None else read_frames(file)[layout["frame"]]
+        image = read(file) if layout["frame"] is None else frames_in(file)[layout["frame"]]
         pixels, axis = image.pixels, image.channel_axis if image.is_lazy else layout["channel_axis"]
-        if not image.is_lazy:
-            pixels = image.channels[0] if axis is None else np.moveaxis(image.channels, 0, axis)
+        if not image.is_lazy and image.channel_axis is not None:
+            whole = np.moveaxis(image.masked(), image.channel_axis, 0)
+            pixels = whole[0] if axis is None else np.moveaxis(whole, 0, axis)
+        elif not image.is_lazy:
+            pixels = image.masked() if axis is None else np.expand_dims(image.masked(), axis)
         return image.changed(
             pixels,
-            affine=result.grid.affine,
-            space=result.grid.space,
             channel_axis=axis,
+            mask=image.mask if image.is_lazy else None,
+            meaning=replace(image.meaning, times=()) if layout["rgb"] else image.meaning,
             rgb=layout["rgb"],
             name=None if index is None else grids[index].name,
+            **result.grid.placement,
         )
 
     result = Record(

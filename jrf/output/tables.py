@@ -7,7 +7,7 @@ import numpy as np
 
 from jrf import geometry
 from jrf.core.arrays import Floats
-from jrf.core.image import Grid
+from jrf.core.grid import Grid
 from jrf.io.tables import Table, as_text, coordinate_columns, read_text, written, xyz_axes
 from jrf.registration.quality.verdict import TiePoints
 from jrf.registration.record import Record

@@ -11,19 +11,21 @@ from numpy.typing import ArrayLike
 
 from jrf import geometry, hookspecs, registry
 from jrf.core.arrays import Array, Floats, Pixels
-from jrf.core.image import Grid, Image
+from jrf.core.grid import Grid
+from jrf.core.image import Image
 from jrf.core.memory import Budget, Memory
 from jrf.core.method import Frame, Method
 from jrf.core.threads import Workers
 from jrf.errors import InputError
 from jrf.formation import Fields, Formation
 from jrf.geometry import Chain, MatrixMap
-from jrf.hookspecs import CostTerm, Family, FusionRule, Transform, TransformModel
+from jrf.hookspecs import CostTerm, Family, Rule, Transform, TransformModel
 from jrf.io import inputs
 from jrf.mixture import Mixture
 from jrf.registration.matching.initial import plain_poses
 from jrf.registration.quality.distances import Distances, as_distances
 from jrf.registration.quality.verdict import TiePoints, Verdict
+from jrf.resampling import worlds
 from jrf.resampling.route import Route, grid_for
 
 
@@ -114,7 +116,7 @@ class Settings:
     transform: str | TransformModel
     method: Method
     mixture: str | Family
-    fusion: str | FusionRule | None
+    fusion: str | Rule | None
     channel: int | None
     seed: int
     frame: Frame = "reference"
@@ -166,11 +168,21 @@ class Record:
     @cached_property
     def corrections(self) -> tuple[MatrixMap | Chain, ...]:
         """For each image, from the reference's indices to where its header put the same point."""
-        affine, starts = self.grids[self.reference].affine, plain_poses(self.grids)
-        back = (np.linalg.solve(affine, starts[self.reference] @ np.linalg.inv(x)) for x in starts)
+        to_world = MatrixMap(self.grids[self.reference].affine)
         return tuple(
-            geometry.compose(MatrixMap(affine), transform, MatrixMap(each))
-            for transform, each in zip(self.transforms, back, strict=True)
+            geometry.compose(to_world, transform, start.inverse, to_world.inverse)
+            for transform, start in zip(self.transforms, self.starts, strict=True)
+        )
+
+    @cached_property
+    def starts(self) -> tuple[MatrixMap | Chain, ...]:
+        """Like `transforms`, but as the headers alone have it."""
+        common = worlds.common(self.grids, self.reference)
+        poses = plain_poses([worlds.relocated(grid, common) for grid in self.grids])
+        back = np.linalg.inv(poses[self.reference])
+        return tuple(
+            geometry.compose(MatrixMap(pose @ back), onward)
+            for pose, onward in zip(poses, self._to_own_worlds, strict=True)
         )
 
     @cached_property
@@ -194,7 +206,7 @@ class Record:
 
     @cached_property
     def aligned(self) -> tuple[Image, ...]:
-        """Each image on the outputs' grid, by cubic spline. Computed on first use."""
+        """Each image on the outputs' grid, by the interpolation "auto". Computed on first use."""
         with Workers(self.threads) as workers:
             return tuple(workers.map(lambda i: self._aligned(i, workers), range(len(self.grids))))
 
@@ -260,7 +272,13 @@ class Record:
         return [index for index, verdict in enumerate(self.verdicts) if verdict.status != "failed"]
 
     def _is_in_place(self, index: int) -> bool:
-        return index == self.reference and self.settings.frame == "reference"
+        return index == self.reference and self.grid is self.grids[index]
+
+    @cached_property
+    def _to_own_worlds(self) -> tuple[MatrixMap | Chain, ...]:
+        """From the world in which the group was registered."""
+        common = worlds.common(self.grids, self.reference)
+        return tuple(worlds.between(common, grid) for grid in self.grids)
 
     def _aligned(self, index: int, workers: Workers) -> Image:
         if self.images is None:
@@ -268,7 +286,7 @@ class Record:
         if self._is_in_place(index):
             return self.images[index]
         budget, count = Budget.of(self.max_memory), len(self.images)
-        return self.route(index).move(self.images[index], "cubic", workers, budget, count)
+        return self.route(index).move(self.images[index], "auto", workers, budget, count)
 
     def _read(self, index: int | None) -> Image:
         if self.stored is None:
@@ -278,4 +296,6 @@ class Record:
     def _between(self, source: int, target: int) -> MatrixMap | Chain:
         if source == target:
             return MatrixMap(np.eye(len(self.grids[0].affine)))
-        return geometry.compose(geometry.invert(self.from_frame[source]), self.from_frame[target])
+        to_common, onward = self._to_own_worlds[source].inverse, self._to_own_worlds[target]
+        back = geometry.invert(self.from_frame[source])
+        return geometry.compose(to_common, back, self.from_frame[target], onward)

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from jrf import geometry, hookspecs, registry
+from jrf.core.grid import Grid
 from jrf.core.image import Image
+from jrf.core.memory import Budget
 from jrf.core.threads import Workers
+from jrf.geometry import MatrixMap
 from jrf.registration.align import Alignment
 from jrf.registration.data.group import Group
 from jrf.registration.data.models import Models, model_of, motions_of
@@ -20,6 +23,8 @@ from jrf.registration.quality.verdict import TiePoints, Verdict, judge, tie_poin
 from jrf.registration.record import Model, Record, Settings
 from jrf.registration.series import align_any
 from jrf.registration.settings import Context
+from jrf.resampling import worlds
+from jrf.resampling.route import Route
 
 
 def register_group(
@@ -28,6 +33,7 @@ def register_group(
     reference: int,
     initial: Iterable[Any] | None,
     workers: Workers,
+    budget: Budget,
 ) -> Record:
     """Align images that have been read, checked and masked."""
     family = registry.get(hookspecs.jrf_mixture_families, settings.mixture)
@@ -36,7 +42,10 @@ def register_group(
     context = replace(context, reference=reference, mirror=settings.mirror, max_shift=limit)
     context = replace(context, given_start=initial is not None)
     models = Models.choose(settings.transform, images)
-    starts = as_poses(images, initial, model_of(models.fitted))
+    grids = tuple(image.grid for image in images)
+    home = worlds.common(grids, reference)
+    images = [_in_world(image, home, workers, budget) for image in images]
+    starts = as_poses(images, initial, model_of(models.fitted), grids)
 
     def roughly(overviews: Sequence[Pyramid]) -> Group:
         return align_any(overviews, starts, replace(models, deformable=None), context).group
@@ -45,7 +54,7 @@ def register_group(
     found = _within_max_shift(align_any(pyramids, starts, models, context))
     verdicts, ties = assess(found)
     return Record(
-        grids=tuple(image.grid for image in images),
+        grids=grids,
         from_frame=found.group.transforms,
         reference=reference,
         verdicts=verdicts,
@@ -53,6 +62,15 @@ def register_group(
         settings=replace(settings, transform=found.model),
         ties=ties,
     )
+
+
+def _in_world(image: Image, home: Grid, workers: Workers, budget: Budget) -> Image:
+    """An image to register in its place, if it has another CRS. The output is not made from it."""
+    own = image.grid
+    grid, onward = worlds.relocated(own, home), worlds.between(home, own)
+    if isinstance(onward, MatrixMap):
+        return image if np.array_equal(grid.affine, own.affine) else image.changed(**grid.placement)
+    return Route(own, grid, onward).move(image.in_colour(), "cubic", workers, budget)
 
 
 def assess(found: Alignment) -> tuple[tuple[Verdict, ...], tuple[TiePoints, ...]]:

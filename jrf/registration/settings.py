@@ -212,11 +212,7 @@ class Context:
     @property
     def matchers(self) -> tuple[Matcher, ...]:
         """The cheapest first. Finding third parties' is slow, so it waits until one is needed."""
-        hook = hookspecs.jrf_matchers
-        names = (
-            f"{x.owner}:{x.name}" for x in registry.offers() if x.kind == registry.KINDS[hook][0]
-        )
-        found = sorted((registry.get(hook, name) for name in names), key=lambda x: x.effort)
+        found = sorted(registry.every(hookspecs.jrf_matchers), key=lambda each: each.effort)
         return tuple(each for each in found if each.effort <= self.most_effort)
 
     @classmethod

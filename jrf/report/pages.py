@@ -13,7 +13,6 @@ from jrf.core.image import Image
 from jrf.errors import InputError
 from jrf.fusion.quality import METRICS, scores
 from jrf.geometry import MatrixMap
-from jrf.registration.matching.initial import plain_poses
 from jrf.registration.record import Record
 from jrf.report.previews import PAGE, Views, meshes, overview
 from jrf.resampling.route import Route
@@ -27,13 +26,12 @@ ORDER = {"failed": 0, "doubtful": 1, "ok": 2}
 
 def page(result: Record, fused: Image | None) -> str:
     assert result.images is not None
-    views, starts, rows = Views(result.grid), plain_poses(result.grids), _rows(result)
+    views, rows = Views(result.grid), _rows(result)
     others = [row for row in rows if row["index"] != result.reference]
     shown = sorted(others, key=lambda row: ORDER[row["status"]])[: PAGE.most_shown]
     for row in shown:
         index = row["index"]
-        unmoved = MatrixMap(starts[index] @ np.linalg.inv(starts[result.reference]))
-        routes = Route(result.grids[index], result.grid, unmoved), result.route(index)
+        routes = Route(result.grids[index], result.grid, result.starts[index]), result.route(index)
         row["before"], row["after"] = views.of(result.images[index], *(r.to_source for r in routes))
         if not isinstance(routes[1].transform, MatrixMap):
             row["field"] = meshes(routes[1].to_source, result.grid.shape, views)

@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 
 from jrf import filters, geometry
 from jrf.core.arrays import Array, Floats, Pixels, Shape
-from jrf.core.image import Grid, Image
+from jrf.core.grid import Grid
+from jrf.core.image import Image
 from jrf.core.settings import CHUNKING
 from jrf.core.threads import SERIAL
 from jrf.filters import span_of
@@ -65,9 +66,9 @@ class Views:
         return [list(map(_url, self._cut(levels, geometry.compose(x, to_small)))) for x in maps]
 
     def of_fusion(self, fused: Image) -> list[str]:
-        white = 1 if fused.dtype == np.uint8 else 255
-        smaller = (_small(fused, channel) for channel in range(fused.n_channels))
-        channels = [self._cut(grey * white, to_small) for grey, to_small in smaller]
+        smaller = [_small(fused, channel) for channel in (range(3) if fused.rgb else [None])]
+        span = span_of(smaller[len(smaller) // 2][0], stretch=fused.dtype != np.uint8)
+        channels = [self._cut(filters.to_levels(grey, span), to) for grey, to in smaller]
         return [_url(np.dstack(x) if fused.rgb else x[0]) for x in zip(*channels, strict=True)]
 
     def _cut(self, levels: Pixels, to_index: PointMap) -> list[Pixels]:

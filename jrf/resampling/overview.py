@@ -54,7 +54,7 @@ def overview_of(image: Image, channel: int | None, workers: Workers) -> Overview
 def pass_over(image: Image, channel: int | None, workers: Workers) -> Pass:
     assert isinstance(image.pixels, LazyArray)
     memo = image.pixels.memo
-    key = channel, image.nodata, id(image.mask)
+    key = channel, image.meaning.channels, id(image.mask)
     if key not in memo:
         memo[key] = _read_all(image, channel, workers), image.mask  # which keeps that id in use
     found: Pass = memo[key][0]

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +11,8 @@ from numpy.typing import ArrayLike
 from jrf import geometry
 from jrf.core import lazy
 from jrf.core.arrays import Box, Floats, Shape
-from jrf.core.image import Grid, Image
+from jrf.core.grid import Grid
+from jrf.core.image import Image
 from jrf.core.limits import check_shape
 from jrf.core.memory import Budget, Memory
 from jrf.core.method import Frame
@@ -21,8 +21,9 @@ from jrf.errors import InputError
 from jrf.geometry import Chain, MatrixMap, PointMap
 from jrf.io import inputs
 from jrf.io.inputs import ImageLike
+from jrf.resampling import worlds
 from jrf.resampling.places import everywhere
-from jrf.resampling.resample import SPLINE_RADIUS, Interpolation, resample
+from jrf.resampling.resample import SPLINE_RADIUS, Interpolation, resample, settled
 from jrf.resampling.settings import RESAMPLING
 
 
@@ -79,15 +80,16 @@ class Route:
         >>> route.then(route).map_points([[3, 2]]).tolist()
         [[1.0, 2.0]]
         """
-        middle = np.eye(len(self.target.affine))
-        if not (self.target.space and self.target.space == other.source.space):
-            if self.target.shape != other.source.shape:
-                raise InputError(
-                    f"The first result ends on a grid of {self.target.shape}, but the next starts "
-                    f"on one of {other.source.shape}. Check which image of it is the source."
-                )
-            middle = self.target.affine @ np.linalg.inv(other.source.affine)
-        back = geometry.compose(other.transform, MatrixMap(middle), self.transform)
+        if worlds.are_related(other.source, self.target):
+            middle = worlds.between(other.source, self.target)
+        elif self.target.shape == other.source.shape:
+            middle = MatrixMap(self.target.affine @ np.linalg.inv(other.source.affine))
+        else:
+            raise InputError(
+                f"The first result ends on a grid of {self.target.shape}, but the next starts "
+                f"on one of {other.source.shape}. Check which image of it is the source."
+            )
+        back = geometry.compose(other.transform, middle, self.transform)
         return Route(self.source, other.target, back)
 
     def map_points(self, points: ArrayLike) -> Floats:
@@ -113,7 +115,7 @@ class Route:
         self,
         image: ImageLike,
         *,
-        interpolation: Interpolation = "cubic",
+        interpolation: Interpolation = "auto",
         threads: int | None = None,
         max_memory: Memory = None,
     ) -> Image:
@@ -122,9 +124,10 @@ class Route:
         Parameters
         ----------
         image : array_like or path or Image
-            It has the source's shape, or lies elsewhere in the same named space.
-        interpolation : {"cubic", "linear", "nearest", "label"}, default "cubic"
-            "nearest" and "label" never blend values, so they suit label maps.
+            It has the source's shape, or lies elsewhere in the same named space or on a map.
+        interpolation : {"auto", "cubic", "linear", "nearest", "label"}, default "auto"
+            "nearest" and "label" never blend values. "auto" is "label" for labels, and else
+            "cubic"; but "linear" or "nearest" for counts so sparse that a spline would ring.
         threads : int, optional
             How many threads to use. By default, one for each core.
         max_memory : int or str, optional
@@ -143,25 +146,35 @@ class Route:
         >>> route.apply(np.arange(16.0).reshape(4, 4)).pixels[:, 0].tolist()
         [4.0, 8.0, 12.0, nan]
         """
-        if interpolation not in get_args(Interpolation):
-            choices = ", ".join(get_args(Interpolation))
-            raise InputError(f"There is no interpolation {interpolation!r}. Choose from {choices}.")
         budget = Budget.of(max_memory)
-        moving, route = inputs.as_image(image, "image", budget.pixels), self
-        same_space = moving.space and moving.space == self.source.space
-        if same_space and moving.ndim == len(self.source.shape):
-            route = replace(self, source=moving.grid)
-        elif moving.shape != self.source.shape:
+        moving = inputs.as_image(image, "image", budget.pixels)
+        with Workers(threads) as workers:
+            return self.for_image(moving).move(moving, interpolation, workers, budget)
+
+    def for_image(self, image: Image) -> "Route":
+        """Give the route that another image of the source's scene takes.
+
+        Parameters
+        ----------
+        image : Image
+            As in `apply`.
+
+        Returns
+        -------
+        route : Route
+            From that image's grid to the target.
+        """
+        if min(image.shape) < 2:
+            raise InputError(f"The shape {image.shape} needs 2 pixels along each axis to be moved.")
+        if worlds.are_related(self.source, image.grid):
+            onward = worlds.between(self.source, image.grid)
+            return Route(image.grid, self.target, geometry.compose(self.transform, onward))
+        if image.shape != self.source.shape:
             raise InputError(
-                f"{moving.name or 'The image'} has the shape {moving.shape}, but the source was "
+                f"{image.name or 'The image'} has the shape {image.shape}, but the source was "
                 f"registered with {self.source.shape}. Check which image is the source."
             )
-        if min(moving.shape) < 2:
-            raise InputError(
-                f"The shape {moving.shape} needs 2 pixels along each axis to be moved."
-            )
-        with Workers(threads) as workers:
-            return route.move(moving, interpolation, workers, budget)
+        return self
 
     def move(
         self,
@@ -177,7 +190,7 @@ class Route:
         ----------
         image : Image
             On the source's grid.
-        interpolation : {"cubic", "linear", "nearest", "label"}
+        interpolation : {"auto", "cubic", "linear", "nearest", "label"}
             As in `apply`.
         workers : Workers
             The threads to use.
@@ -191,8 +204,8 @@ class Route:
         moved : Image
             On the target's grid. It is lazy if `image` is, or if the results do not fit.
         """
-        to_source, labels = self.to_source, interpolation in ("nearest", "label")
-        if not labels and isinstance(to_source, MatrixMap):
+        to_source, (image, interpolation) = self.to_source, settled(image, interpolation)
+        if isinstance(to_source, MatrixMap):
             whole = geometry.scaling([1] * image.ndim, to_source.matrix[:-1, -1].round())
             if np.allclose(to_source.matrix, whole, 0, 1e-7):
                 to_source, interpolation = MatrixMap(whole), "nearest"  # the values stay exact
@@ -206,7 +219,7 @@ class Route:
 
         cost = (1 + shrinkage(to_source, self.target.shape)) * image.n_channels
         chunk = budget.plan(self.target.shape, cost, RESAMPLING[image.ndim].unit)
-        return image.computed(self.target, make, chunk, labels=labels)
+        return image.computed(self.target, make, chunk)
 
     def to_itk(self) -> str:
         """Export an affine transform for ITK, with the target as the fixed image.
@@ -286,7 +299,11 @@ class Route:
         if not self._is_medical:
             return (MatrixMap(np.eye(ndim + 1)[[*range(ndim)[::-1], -1]]),) * 2
         to_lps = geometry.scaling([-1, -1, 1][:ndim])
-        return MatrixMap(to_lps @ self.target.affine), MatrixMap(to_lps @ self.source.affine)
+        target, source = (
+            MatrixMap(to_lps @ grid.anchors.get("to_itk", np.eye(ndim + 1)) @ grid.affine)
+            for grid in (self.target, self.source)
+        )
+        return target, source
 
 
 def _spaced(numbers: ArrayLike) -> str:
@@ -296,6 +313,9 @@ def _spaced(numbers: ArrayLike) -> str:
 def grid_for(frame: Frame, routes: Sequence[Route]) -> Grid:
     """A box on the lattice of the routes' target: its own, within every source, or around all."""
     reference = routes[0].target
+    if reference.anchors.get("tilted"):
+        reference = _upright(reference)
+        routes = [replace(route, target=reference) for route in routes]
     if frame == "reference":
         return reference
     outlines = np.array([route.map_points(_border(route.source.shape, routes)) for route in routes])
@@ -308,6 +328,15 @@ def grid_for(frame: Frame, routes: Sequence[Route]) -> Grid:
     check_shape(shape, 1, held=False)
     shift = geometry.scaling([1] * len(shape), low)
     return replace(reference, shape=shape, affine=reference.affine @ shift)
+
+
+def _upright(grid: Grid) -> Grid:
+    """A grid with right angles around a tilted gantry's slices. ITK reads no other kind."""
+    affine, normal = grid.affine.copy(), np.cross(*grid.affine[:3, :2].T)
+    affine[:3, 2] = normal * (normal @ affine[:3, 2]) / (normal @ normal)
+    low, high = geometry.bounds(np.linalg.solve(affine, grid.affine), grid.shape).round()
+    shape = tuple(int(length) for length in high - low + 1)
+    return replace(grid, shape=shape, affine=affine @ geometry.scaling([1] * 3, low), anchors={})
 
 
 def _border(shape: Shape, routes: Sequence[Route]) -> Floats:

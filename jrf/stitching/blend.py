@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from jrf import filters, geometry, kernels
 from jrf.core import lazy
 from jrf.core.arrays import Box, Floats, Pixels, Shape
-from jrf.core.image import Grid, Image
+from jrf.core.image import Image
 from jrf.core.limits import check_shape
 from jrf.core.memory import Budget
 from jrf.core.settings import CHUNKING
@@ -70,12 +71,12 @@ def blend(
 
         with Workers(workers.count) as own:
             own.map(fill, product(*map(range, origin // size, -(-(origin + extents) // size))))
-        return assembled(model, out, known, affine=affine)
+        return assembled(model, out, known[None], affine=affine)
 
     bytes_each = (model.n_channels * model.dtype.itemsize + 1) / (2 * settings.tile_share)
     if budget and (model.is_lazy or not budget.holds(shape, bytes_each / CHUNKING.value_bytes)):
         chunk = budget.plan(shape, model.n_channels, settings.block)
-        return model.computed(Grid(shape, affine, model.space), make, chunk)
+        return model.computed(replace(model.grid, shape=shape, affine=affine), make, chunk)
     return make(tuple(slice(0, length) for length in shape))
 
 

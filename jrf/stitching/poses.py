@@ -10,7 +10,7 @@ import numpy as np
 
 from jrf import geometry
 from jrf.core.arrays import Floats, Indices
-from jrf.core.image import Grid
+from jrf.core.grid import Grid
 from jrf.errors import InputError
 from jrf.io import tables
 

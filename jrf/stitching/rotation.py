@@ -6,6 +6,7 @@ import numpy as np
 
 from jrf.core.arrays import Floats
 from jrf.core.image import Image
+from jrf.core.memory import Budget
 from jrf.core.method import Method
 from jrf.core.threads import SERIAL, Workers
 from jrf.errors import InputError
@@ -73,7 +74,7 @@ def _register(scan: Scan, pair: list[int], offset: Floats) -> _Joint | None:
         parts = [
             Image(scan.grey(*each), channel_axis=None) for each in zip(pair, boxes, strict=True)
         ]
-        found = register_group(parts, RIGID, 0, None, SERIAL)
+        found = register_group(parts, RIGID, 0, None, SERIAL, Budget.of(None))
     except InputError:  # too thin, or blank
         return None
     move, error = found.transforms[1], found.verdicts[1].error

@@ -6,10 +6,12 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from jrf import Scene, Workers, kernels
+from jrf import Grid, Image, Scene, Workers, kernels
 from jrf.core.arrays import Box, Pixels
 from jrf.fusion import bands
+from jrf.fusion.physical import band_by_band
 from jrf.fusion.whole import fuse_as_one_chunk
+from jrf.geometry import PointMap
 from jrf.hookspecs import ChunkFusion
 
 
@@ -17,12 +19,15 @@ from jrf.hookspecs import ChunkFusion
 class Mean:
     """The rule "mean": the weighted average of the sources that cover each pixel.
 
+    It is in the sources' own units and type, band by band. If they differ in their scale or offset,
+    those are applied first. If they differ in their bands, the result is grey or RGB.
+
     Attributes
     ----------
     weights : tuple of float, optional
         One for each source. By default they are equal.
     margin : int
-        0, since it looks at no other pixel. That makes it a `jrf.LocalRule`.
+        0, since it looks at no other pixel.
 
     Examples
     --------
@@ -49,35 +54,34 @@ class Mean:
 
         Examples
         --------
-        >>> Mean().weighted([1, 0.25]).fuse(np.float32([[[0]], [[100]]]), Workers(1)).tolist()
-        [[20.0]]
+        >>> Mean().weighted([1, 0.25]).weights
+        (1, 0.25)
         """
         return replace(self, weights=tuple(weights))
 
-    def fuse(self, sources: Pixels, workers: Workers) -> Pixels:
-        """Average the sources that are known at each pixel.
-
-        Parameters
-        ----------
-        sources : ndarray of float32, shape (n_sources, *shape)
-            Aligned grey levels from 0 to 255, with NaN where missing. They may be overwritten.
-        workers : Workers
-            The threads to use.
-
-        Returns
-        -------
-        fused : ndarray of float32, shape `shape`
-            On the same scale, and NaN where all sources are missing.
+    def combine(
+        self,
+        sources: Sequence[Image],
+        to_indices: Sequence[PointMap | None],
+        grid: Grid,
+        workers: Workers,
+    ) -> Image:
+        """Average the sources that are known at each pixel, as `jrf.PhysicalRule.combine` says.
 
         Examples
         --------
-        >>> Mean().fuse(np.float32([[[10, np.nan]], [[30, 50]]]), Workers(1)).tolist()
+        >>> sources = [Image(np.float32([[10, np.nan]])), Image(np.float32([[30, 50]]))]
+        >>> Mean().combine(sources, [None, None], sources[0].grid, Workers(1)).pixels.tolist()
         [[20.0, 50.0]]
         """
-        mean, weights = np.empty(sources.shape[1:], np.float32), weights_for(self.weights, sources)
-        columns = sources.reshape(len(sources), -1)
-        workers.share(kernels.known_mean, columns, weights, mean.ravel(), size=mean.size)
-        return mean
+        weights = np.array(self.weights or [1] * len(sources), np.float32)
+
+        def average(planes: Pixels) -> Pixels:
+            mean, columns = np.empty(grid.shape, np.float32), planes.reshape(len(planes), -1)
+            workers.share(kernels.known_mean, columns, weights, mean.ravel(), size=mean.size)
+            return mean
+
+        return band_by_band(average, sources, to_indices, grid, workers)
 
 
 @dataclass(frozen=True)

@@ -154,12 +154,12 @@ def test_any_fusion_is_in_range_and_missing_only_where_all_are(images, rule):
     with suppress(jrf.InputError):
         fused = jrf.fuse(images, rule=rule)
         assert_array_equal(np.isfinite(fused.pixels), known)
-        assert (
-            0
-            <= fused.pixels[known].min()
-            <= fused.pixels[known].max()
-            <= (255 if fused.dtype == "u1" else 1)
-        )
+        low, high = 0, 255 if fused.dtype == "u1" else 1
+        if rule == "mean":
+            values = np.concatenate([x.pixels[np.isfinite(x.pixels)] for x in images]).astype(float)
+            slack = 1e-6 * np.abs(values).max()
+            low, high = values.min() - slack, values.max() + slack
+        assert low <= fused.pixels[known].min() <= fused.pixels[known].max() <= high
         assert np.isfinite(list(jrf.score(images, fused).values())).all()
         assert jrf.source_map(images, fused).pixels.max() <= 1
 

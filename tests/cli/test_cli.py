@@ -195,7 +195,7 @@ def test_a_bad_table_is_explained(text, message):
 
 
 def test_an_interrupt_leaves_no_file(monkeypatch):
-    def interrupted(image, file):
+    def interrupted(image, file, format):
         file.write_bytes(b"half")
         raise KeyboardInterrupt
 

@@ -72,10 +72,14 @@ def test_pictures_are_turned_upright(tmp_path, rng, name, orientation):
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.bmp"])
-def test_a_palette_is_read_as_colours(tmp_path, rng, name):
-    picture = PIL.Image.fromarray(rng.integers(0, 255, (20, 30, 3), np.uint8)).quantize(16)
+@pytest.mark.parametrize(("colours", "kind"), [(16, "labels"), (200, None)])
+def test_a_palette_is_a_legend_or_a_photographs_colours(tmp_path, rng, name, colours, kind):
+    picture = PIL.Image.fromarray(rng.integers(0, 255, (20, 30, 3), np.uint8)).quantize(colours)
     picture.save(tmp_path / name)
-    assert_array_equal(jrf.read(tmp_path / name), picture.convert("RGB"))
+    image = jrf.read(tmp_path / name)
+    assert image.meaning.kind == kind
+    assert_array_equal(image, picture if kind else picture.convert("RGB"))
+    assert_array_equal(image.in_colour(), picture.convert("RGB"))
 
 
 @pytest.mark.parametrize("mode", ["LA", "RGBA"])

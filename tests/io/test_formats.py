@@ -1,7 +1,6 @@
 """Geometry and metadata in files, checked through the libraries of those who made the formats."""
 
 import sys
-import warnings
 
 import nibabel
 import numpy as np
@@ -30,14 +29,6 @@ OFF[:3] = np.c_[Rotation.from_euler("xyz", [3, -2, 4], True).as_matrix(), [2, -3
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def sitk():
-    with warnings.catch_warnings(action="ignore"):  # its import warns of its own bindings
-        import SimpleITK
-
-    return SimpleITK
 
 
 @pytest.fixture(scope="module")
@@ -188,16 +179,16 @@ def test_a_plain_picture_registers_onto_a_map(trial):
     assert trial.apd(result.map_points) < 0.08
 
 
-def test_differing_projections_are_refused_by_name(scene):
+def test_a_map_and_a_scan_are_refused_by_name(scene):
     write_map("a.tif", scene[0], 30)
-    write_map("b.tif", scene[1], 30, crs="EPSG:32634")
-    with pytest.raises(jrf.InputError, match=r"b\.tif.*EPSG:32634.*a\.tif.*EPSG:32633"):
-        jrf.register(["a.tif", "b.tif"])
+    with pytest.raises(jrf.InputError, match=r"images\[1\].*RAS.*a\.tif.*EPSG:32633"):
+        jrf.register(["a.tif", jrf.Image(scene[1], space="RAS")])
 
 
 def test_a_missing_extra_gives_its_command(scene, monkeypatch):
     write_map("a.tif", scene[0], 30)
-    monkeypatch.delitem(sys.modules, "jrf.io.formats.geo", raising=False)
+    for name in [each for each in sys.modules if each.startswith("jrf.plugins.formats.geo")]:
+        monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "rasterio", None)
     with pytest.raises(jrf.InputError, match=r'a\.tif.*pip install "\.\[geo\]"'):
         jrf.read("a.tif")

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 import jrf
-from jrf.core.image import Grid
+from jrf.core.grid import Grid
 from jrf.core.threads import SERIAL
 from jrf.geometry import Chain, NewtonInverse, scaling
 from jrf.resampling.resample import resample
@@ -27,7 +27,7 @@ def shift(*offset):
 @pytest.mark.parametrize(("interpolation", "order"), [("cubic", 3), ("linear", 1)])
 def test_interpolation_matches_scipy(interpolation, order, shape, seed, as_function):
     rng = np.random.default_rng(seed)
-    image, matrix = rng.random(shape, np.float32), np.eye(len(shape) + 1)
+    image, matrix = rng.random(shape, np.float32) - 0.5, np.eye(len(shape) + 1)
     matrix[:-1] += rng.uniform(-0.1, 0.1, matrix[:-1].shape)
     to_index = Chain((jrf.MatrixMap(matrix),)) if as_function else jrf.MatrixMap(matrix)
     found = moved(image, to_index, interpolation).pixels

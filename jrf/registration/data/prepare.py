@@ -8,7 +8,8 @@ import numpy as np
 
 from jrf import geometry
 from jrf.core.arrays import Box, Floats, Pixels
-from jrf.core.image import Grid, Image, all_eight_bit
+from jrf.core.grid import Grid
+from jrf.core.image import Image, all_eight_bit
 from jrf.core.limits import SHORTEST_REGISTERED
 from jrf.core.threads import Workers
 from jrf.errors import InputError

@@ -7,7 +7,8 @@ import numpy as np
 
 from jrf import geometry
 from jrf.core.arrays import Floats
-from jrf.core.image import Grid, Image
+from jrf.core.grid import Grid
+from jrf.core.image import Image
 from jrf.core.limits import checked_affine
 from jrf.errors import InputError
 from jrf.hookspecs import TransformModel
@@ -16,9 +17,15 @@ from jrf.registration.data.models import motions_of
 
 
 def as_poses(
-    images: Sequence[Image], initial: Iterable[Any] | None, model: TransformModel
+    images: Sequence[Image],
+    initial: Iterable[Any] | None,
+    model: TransformModel,
+    given: Sequence[Grid],
 ) -> list[Floats]:
-    """For each image, a matrix from common coordinates into its world. None leaves it as it is."""
+    """For each image, a matrix from common coordinates into its world. None leaves it as it is.
+
+    `initial` leads into the worlds of the `given` grids, which may have had other CRSs.
+    """
     ndim = images[0].ndim
     poses = plain_poses([image.grid for image in images])
     marked: dict[int, Floats] = {}
@@ -34,7 +41,10 @@ def as_poses(
                 )
             values = _numbers(start)
             if values.shape[1:] != (ndim,):
-                poses[index] = _checked_matrix(values, images[index])
+                poses[index] = _checked_matrix(values, given[index])
+                if given[index].space != images[index].space:
+                    to_index = np.linalg.solve(given[index].affine, poses[index])
+                    poses[index] = images[index].affine @ to_index
                 continue
             marked[index] = geometry.apply(images[index].affine, values)
             poses[index] = _through(next(iter(marked.values())), marked[index], model)
@@ -63,9 +73,9 @@ def _numbers(given: Any) -> Floats:
     return values
 
 
-def _checked_matrix(matrix: Floats, image: Image) -> Floats:
+def _checked_matrix(matrix: Floats, image: Grid) -> Floats:
     """An affine matrix, or a homography that is one near the image's centre."""
-    ndim = image.ndim
+    ndim = len(image.shape)
     if matrix.shape != (ndim + 1,) * 2 or not matrix[-1, :-1].any():
         return checked_affine(matrix / (matrix.flat[-1] or 1), ndim)
     centre = geometry.apply(image.affine, np.divide(image.shape, 2))

@@ -7,7 +7,7 @@ import numpy as np
 
 from jrf import geometry
 from jrf.core.arrays import Floats
-from jrf.core.image import Grid
+from jrf.core.grid import Grid
 
 UNITS = {"RAS": "mm", "µm": "µm"}
 EARTH_RADIUS = 6_371_000  # metres

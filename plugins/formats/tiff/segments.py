@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from jrf import LazyArray
 from jrf.core import lazy
 from jrf.core.arrays import Array, Box
-from jrf.core.lazy import LazyArray
 from jrf.errors import CUT_SHORT, InputError
 
 STRIP_BYTES = 1 << 22  # that are mapped at a time, where the pixels are one plain run
@@ -20,9 +20,10 @@ STRIP_BYTES = 1 << 22  # that are mapped at a time, where the pixels are one pla
 class Segments:
     """One level of a series, as (plane, row, column, sample). The file is open only in a call."""
 
-    def __init__(self, file: Path, series: tifffile.TiffPageSeries) -> None:
+    def __init__(self, series: tifffile.TiffPageSeries) -> None:
         page = series.keyframe
-        self.file, self.shape, self.dtype = file.absolute(), series.shape, series.dtype
+        self.file = Path(page.parent.filehandle.path)
+        self.shape, self.dtype = series.shape, series.dtype
         *_, height, width, self.samples = page.shaped
         self.plane = height, width
         self.leading = self.shape[: series.axes.index("Y")]
@@ -111,7 +112,7 @@ class Segments:
         return None if found is None else found[0]
 
 
-def lazily(file: Path, series: tifffile.TiffPageSeries) -> LazyArray:
+def lazily(series: tifffile.TiffPageSeries) -> LazyArray:
     """A series, with the levels of its pyramid."""
-    own, *levels = (Segments(file, each).array() for each in series.levels)
+    own, *levels = (Segments(each).array() for each in series.levels)
     return replace(own, levels=levels)

@@ -1,0 +1,36 @@
+"""A movie whose frames are each moved along a route of their own."""
+
+from collections.abc import Sequence
+
+from jrf.core.image import Image
+from jrf.core.memory import Budget, Memory
+from jrf.core.threads import Workers
+from jrf.errors import InputError
+from jrf.io import inputs
+from jrf.io.bands import joined, split
+from jrf.io.inputs import ImageLike
+from jrf.resampling.resample import Interpolation, settled
+from jrf.resampling.route import Route
+
+
+def move_frames(
+    movie: ImageLike,
+    routes: Sequence[Route],
+    interpolation: Interpolation,
+    threads: int | None,
+    max_memory: Memory,
+) -> Image:
+    """All frames get the interpolation that suits the movie."""
+    budget = Budget.of(max_memory)
+    whole, interpolation = settled(inputs.as_image(movie, "image", budget.pixels), interpolation)
+    with inputs.naming(whole.name or "image"):
+        frames = split(whole)
+        if len(frames) != len(routes):
+            raise InputError(f"It has {len(frames)} frames, but {len(routes)} were registered.")
+        fitted = [route.for_image(frame) for route, frame in zip(routes, frames, strict=True)]
+    with Workers(threads) as workers:
+
+        def move(index: int) -> Image:
+            return fitted[index].move(frames[index], interpolation, workers, budget, len(frames))
+
+        return joined(workers.map(move, range(len(frames))))
