@@ -21,7 +21,7 @@ import tifffile
 import jrf
 from jrf.experiments import Trial, displace, landscape
 
-TILE, LIMIT = 1024, "1GiB"
+TILE = 1024
 COARSE, FINE = landscape((2400, 2400)), landscape((2048, 2048), seed=1)
 
 
@@ -91,6 +91,20 @@ def grid(folder, count, limit):
     return f"{count} × {count} tiles", len(true) * TILE**2, seconds, peak, error
 
 
+def movie(folder, count, limit):
+    scene = seen(0, np.eye(3), (0, 0))
+    true = 200 + np.random.default_rng(0).normal(0, 2, (count, 2)).round().astype(int)
+    frames = (scene[y : y + 512, x : x + 512] for y, x in true)
+    how = {"shape": (count, 512, 512), "dtype": "u2", "metadata": {"axes": "TYX"}, "ome": True}
+    tifffile.imwrite(folder / "movie.ome.tif", frames, **how, bigtiff=True)
+    options = "--transform", "translation", "--no-fuse", "--max-memory", limit
+    seconds, peak = command("register", folder / "movie.ome.tif", "-o", folder / "out", *options)
+    result = jrf.load(folder / "out")
+    found = np.array([result.route(n, 0).map_points([[0, 0]])[0] for n in range(count)])
+    error = np.linalg.norm(found - (true - true[0]), axis=1).mean()
+    return f"{count} frames of 512²", count * 512**2, seconds, peak, error
+
+
 def batch(folder, count):
     scenes = [displace(landscape((560, 720), seed=n), degrees=2, seed=n).images for n in range(10)]
     for group in range(count):
@@ -113,16 +127,20 @@ def batch(folder, count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["bands", "mosaic", "batch"])
+    parser.add_argument("--only", choices=["bands", "mosaic", "movie", "batch"])
     parser.add_argument("--scratch", type=Path, help="a folder with room for 12 GB")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
         folder = Path(scratch, "job")
-        for name, job, small, large in (("bands", bands, 8000, 20000), ("mosaic", grid, 20, 40)):
+        for name, job, cases in (
+            ("bands", bands, {8000: "64GiB", 20000: "1GiB"}),
+            ("mosaic", grid, {20: "64GiB", 40: "1GiB"}),
+            ("movie", movie, {300: "384MiB", 10000: "384MiB"}),
+        ):
             if options.only not in (name, None):
                 continue
             heading("Input", "Limit", "Wall s", "ns an input pixel", "Peak MiB", "Error, px")
-            for size, limit in ((small, "64GiB"), (large, LIMIT)):
+            for size, limit in cases.items():
                 folder.mkdir()
                 label, pixels, seconds, peak, error = job(folder, size, limit)
                 speed = f"{seconds:.1f}", f"{1e9 * seconds / pixels:.1f}"

@@ -186,7 +186,8 @@ cdef api int call_apply(
     const jrf_image *out,
 ) except -1:
     options = {"source": source, "interpolation": _text(interpolation) or "auto"}
-    return _fill(out, _held(result).value.apply(_image(image, "image"), **options))
+    apply = _held(result).value.apply
+    return _fill(out, without_warnings(apply, _image(image, "image"), **options))
 
 
 cdef api int call_save(const void *result, const char *folder, int overwrite) except -1:

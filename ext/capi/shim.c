@@ -4,6 +4,7 @@
 #include <Python.h>
 #include <dlfcn.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 
 #include "jrf.h"
@@ -82,6 +83,9 @@ static jrf_status start(const char *python) {
   PyPreConfig_InitPythonConfig(&first);
   first.configure_locale = 0;
   first.utf8_mode = 1;
+  /* Python takes SIGINT after all when its signal module is first imported, so that is undone. */
+  struct sigaction own;
+  sigaction(SIGINT, NULL, &own);
   PyConfig config;
   PyConfig_InitPythonConfig(&config);
   config.install_signal_handlers = config.configure_c_stdio = config.parse_argv = 0;
@@ -94,6 +98,9 @@ static jrf_status start(const char *python) {
   if (PyStatus_Exception(status)) {
     return fail(JRF_NOT_OPEN, "Python did not start: ", status.err_msg);
   }
+  Py_XDECREF(PyImport_ImportModule("_signal"));
+  PyErr_Clear();
+  sigaction(SIGINT, &own, NULL);
   PyEval_SaveThread(); /* or other threads would wait for ever */
   return JRF_OK;
 }

@@ -41,7 +41,7 @@ def fuse(
     threads : int, optional
         How many threads to use. By default, one for each core.
     max_memory : int or str, optional
-        In bytes, or as in "2GiB". By default, half of the machine's memory.
+        In bytes, or as in "2GiB". By default, half of the machine's or container's memory.
         If the images do not fit in it, the result is lazy.
     progress : callable, optional
         Called as ``progress(stage, done)``, with the name of a stage and the share of the work that

@@ -113,7 +113,7 @@ class Mosaic(MosaicRecord):
         >>> result = jrf.mosaic([scene[:, :120], scene[:, 80:]], positions=[[0, 0], [0, 78]])
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     result.save(folder)
-        ...     sorted(os.listdir(folder))
+        ...     sorted(name for name in os.listdir(folder) if name[0] != ".")
         ['TileConfiguration.txt', 'mosaic.tif', 'positions.csv', 'report.html']
         """
         save_mosaic(self, Path(folder), format, protected, overwrite=overwrite)
@@ -181,7 +181,7 @@ def mosaic(
     threads : int, optional
         How many threads to use. By default, one for each core.
     max_memory : int or str, optional
-        In bytes, or as in "2GiB". By default, half of the machine's memory.
+        In bytes, or as in "2GiB". By default, half of the machine's or container's memory.
         Tiles that do not fit in it are read again as they are needed.
     progress : callable, optional
         Called as ``progress(stage, done)``, with the name of a stage and the share of the work that
@@ -241,6 +241,7 @@ def mosaic(
             scan = replace(scan, stage=given.positions[:, -ndim:])
             angles = given.angles[:, -1:] if ndim == 2 else given.angles
             scan = layout.mirrored(scan, layout.signs_of(corner, scan))
+        layout.require_together(scan)
         if measuring and not len(scan.pairs):
             raise InputError(
                 "The tiles do not overlap at these positions. Check their units, or the overlap."

@@ -78,7 +78,7 @@ def register(
     threads : int, optional
         How many threads to use. By default, one for each core.
     max_memory : int or str, optional
-        In bytes, or as in "2GiB". By default, half of the machine's memory.
+        In bytes, or as in "2GiB". By default, half of the machine's or container's memory.
         Images that do not fit in it are read only in part, and the result's images are then lazy.
     progress : callable, optional
         Called as ``progress(stage, done)``, with the name of a stage and the share of the work that

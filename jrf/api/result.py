@@ -11,7 +11,7 @@ from jrf import hookspecs, registry
 from jrf.core.image import Image
 from jrf.core.memory import Budget
 from jrf.core.threads import Workers
-from jrf.errors import InputError
+from jrf.errors import InputError, warn_of_alignment
 from jrf.formation import Fields
 from jrf.fusion.sage import Continuation
 from jrf.fusion.scene import fuse_any
@@ -178,7 +178,8 @@ class Result(Record):
             It has the shape of image `source`, or lies elsewhere in the same named space.
         source : int or "each"
             The index of the image whose transform to use. With "each", `image` is a movie with a
-            frame for each of the group, and every frame is moved by its own transform.
+            frame for each of the group, and every frame is moved by its own transform. One whose
+            transform failed is missing.
         interpolation : {"auto", "cubic", "linear", "nearest", "label"}, default "auto"
             "nearest" and "label" never blend values. "auto" is "label" for labels, and else
             "cubic"; but "linear" or "nearest" for counts so sparse that a spline would ring.
@@ -199,9 +200,13 @@ class Result(Record):
         7
         """
         if source == "each":
-            routes = [self.route(index) for index in range(len(self.grids))]
+            kept = set(self.kept)
+            routes = [self.route(i) if i in kept else None for i in range(len(self.grids))]
             return move_frames(image, routes, interpolation, self.threads, self.max_memory)
-        return self.route(source).apply(
+        route = self.route(source)
+        if doubt := self._failure(source):
+            warn_of_alignment(doubt)
+        return route.apply(
             image, interpolation=interpolation, threads=self.threads, max_memory=self.max_memory
         )
 
@@ -225,7 +230,8 @@ class Result(Record):
         folder : str or path
             Where to write. It is made if it does not exist.
         overwrite : bool, default False
-            Whether to write into a folder that is not empty.
+            Whether to write into a folder that is not empty. An earlier result in it is removed,
+            and other files stay.
         fuse : bool, default True
             Whether to write the fused image.
         stack : bool or str, default False
@@ -255,12 +261,13 @@ class Result(Record):
         >>> result = jrf.register([scene[3:], scene[:-3]], transform="translation")
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     result.save(folder, report=False)
-        ...     sorted(os.listdir(folder))
+        ...     sorted(name for name in os.listdir(folder) if name[0] != ".")
         ['aligned', 'fused.tif', 'motion.csv', 'ties', 'transforms.json']
         """
         contents = Contents(fuse, stack, header_only, export, report, format)
         atomic.check(Path(folder), overwrite=overwrite)
-        save_record(self, self.fused if fuse else None, Path(folder), contents, protected)
+        fused = self.fused if fuse else None
+        save_record(self, fused, Path(folder), contents, protected, overwrite=overwrite)
 
     def _repr_html_(self) -> str:
         try:

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -13,9 +14,10 @@ from jrf.api.result import Result, load
 from jrf.batches import rig
 from jrf.batches.groups import folder_for
 from jrf.errors import InputError, without_warnings
-from jrf.io import atomic
+from jrf.io import atomic, sidecars
 from jrf.io.names import located
 from jrf.output import folder
+from jrf.output.earlier import files_in
 
 Status = Literal["error", "failed", "doubtful", "ok"]  # the worst first
 
@@ -95,10 +97,15 @@ class Job:
 
     def finished(self) -> Outcome | None:
         """The outcome of an earlier run with the same files and settings."""
+        if atomic.is_incomplete(self.folder):
+            return None
         try:
             record = json.loads((self.folder / RECORD).read_bytes())
             outcome = Outcome(**{**record["outcome"], "error": float(record["outcome"]["error"])})
-            return outcome if record["made_from"] == self.made_from() else None
+            wanted, then = self.made_from(), (self.folder / RECORD).stat().st_mtime_ns
+            # Version 0.1.0 stamped a folder by itself alone. That holds if nothing in it is newer.
+            plain = [list(stamp[:3]) for stamp in wanted["files"] if stamp[3:4] < [then]]
+            return outcome if record["made_from"] in (wanted, wanted | {"files": plain}) else None
         except (OSError, ValueError, LookupError, TypeError):
             return None
 
@@ -124,24 +131,40 @@ class Job:
         if outcome := self.finished():  # by a worker that was lost before it could say so
             return outcome
         try:
-            with atomic.staged([self.folder], folders=True) as (draft,):
-                result = self.registered()
-                made_from = self.made_from()
-                result.save(draft, **vars(self.contents))
-                outcome = _worst(self.group, result)
-                stored = {**asdict(outcome), "error": repr(outcome.error)}
-                record = json.dumps({"outcome": stored, "made_from": made_from}, indent=1)
-                atomic.write_text(record, draft / RECORD)
+            made_from = (
+                self.made_from() if all(located(x)[0].exists() for x in self.files) else None
+            )
+            result = self.registered()
+            outcome = _worst(self.group, result)
+            stored = {**asdict(outcome), "error": repr(outcome.error)}
+            record = json.dumps({"outcome": stored, "made_from": made_from}, indent=1)
+            fused, extra = (
+                result.fused if self.contents.fuse else None,
+                {RECORD: partial(atomic.write_text, record)},
+            )
+            folder.save_record(
+                result, fused, self.folder, self.contents, (), overwrite=True, extra=dict(extra)
+            )
         except OSError:
             raise
         except Exception as error:
+            if self.folder.exists():
+                atomic.remove(self.folder, files_in)
             reason = str(error) if isinstance(error, InputError) else repr(error)
             return Outcome.of_error(self.group, reason)
         return outcome
 
 
-def _stamps(files: list[Path]) -> list[tuple[str, int, int]]:
-    return [(str(f), (s := located(f)[0].stat()).st_size, s.st_mtime_ns) for f in files]
+def _stamps(files: list[Path]) -> list[list[Any]]:
+    """Each one's name, size and time; and the newest time and a digest of what belongs to it."""
+    stamps: list[list[Any]] = []
+    for given in files:
+        file = located(given)[0]
+        parts = sorted(file.rglob("*")) if file.is_dir() else sidecars.telling(file)
+        own, *rest = [(str(x), (s := x.stat()).st_size, s.st_mtime_ns) for x in (file, *parts)]
+        digest = hashlib.sha256(json.dumps(rest).encode()).hexdigest()
+        stamps.append([str(given), *own[1:], *([max(x[2] for x in rest), digest] if rest else [])])
+    return stamps
 
 
 def _worst(group: str, result: Result) -> Outcome:

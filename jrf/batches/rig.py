@@ -26,7 +26,6 @@ from jrf.registration.data.pyramid import Pyramid
 from jrf.registration.matching.forest import CoarseAlignment
 from jrf.registration.quality.verdict import TiePoints, Verdict
 from jrf.registration.record import Model
-from jrf.registration.run import assess
 from jrf.registration.settings import QUALITY, Context
 
 OUTLIER = 3  # times the usual distance from the most central capture
@@ -65,7 +64,8 @@ def follow(
 ) -> Result:
     """Move a capture as the rig says. Its verdicts are whether its own pixels bear that out."""
     with Workers(threads) as workers:
-        group = inputs.as_group(images, workers, most=Budget.of(max_memory).pixels)
+        budget = Budget.of(max_memory)
+        group = inputs.as_group(images, workers, most=budget.pixels)
         shapes, expected = [image.shape for image in group], [grid.shape for grid in rig.grids]
         if shapes != expected:
             raise InputError(f"Its shapes are {shapes}, but the rig's are {expected}.")
@@ -76,24 +76,24 @@ def follow(
         )
 
         def placed(pyramids: Sequence[Pyramid]) -> Group:
-            return Group(tuple(pyramids), moves, frame, model)
+            return Group(pyramids, moves, frame, model)
 
         family = registry.get(hookspecs.jrf_mixture_families, "student-t")
         context = Context.of(Method(), family, len(frame), 0, workers)
-        own = placed(build_pyramids(group, rig.settings.channel, context, placed))
+        own = placed(build_pyramids(group, rig.settings.channel, context, placed, budget))
     everyone, context = [list(range(len(group)))], replace(context, reference=rig.reference)
     coarse = CoarseAlignment(own, own.projections, everyone, everyone)
-    seen_verdicts, ties = assess(Alignment(coarse, own, model, np.zeros(len(group)), context))
+    found = Alignment(coarse, own, model, np.zeros(len(group)), context).assessment
     verdicts = [
         fixed if fixed.status != "ok" else replace(seen, error=math.hypot(seen.error, fixed.error))
-        for fixed, seen in zip(rig.verdicts, seen_verdicts, strict=True)
+        for fixed, seen in zip(rig.verdicts, found.verdicts, strict=True)
     ]
     return replace(
         rig,
         grids=tuple(image.grid for image in group),
         from_frame=moves,
         verdicts=tuple(verdicts),
-        ties=ties,
+        ties=found.ties,
         images=tuple(group),
         threads=threads,
         max_memory=max_memory,

@@ -3,8 +3,8 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from numbers import Integral
@@ -17,8 +17,8 @@ from jrf.api.result import Result
 from jrf.batches import cluster
 from jrf.batches import rig as rigs
 from jrf.batches.groups import Groups, as_groups, incomplete
-from jrf.batches.job import Job, Outcome
-from jrf.batches.summary import sum_up
+from jrf.batches.job import RECORD, Job, Outcome
+from jrf.batches.summary import TABLE, sum_up
 from jrf.core.memory import Budget, Memory
 from jrf.core.method import Frame, Method
 from jrf.core.threads import Progress, Workers
@@ -27,12 +27,14 @@ from jrf.io import atomic
 from jrf.io.atomic import staged
 from jrf.io.formats import Format
 from jrf.output import folder, storage
+from jrf.output.earlier import files_in
 from jrf.registration.data.models import model_of
 from jrf.registration.record import Settings
 
 if TYPE_CHECKING:
     from distributed import Client
 
+MARK = ".jrf-batch"
 KILLED = "It killed every worker that tried it. It may need more memory than max_memory says."
 
 
@@ -154,21 +156,21 @@ def batch(
         for name, files in named.items()
         if not (stack and name in lacking)  # its later bands would take the missing one's place
     ]
-    _prepare(home, jobs, overwrite=overwrite)
     with ExitStack() as opened:  # a run that has nothing left to do starts no cluster
+        opened.enter_context(_claimed(home, jobs, rig=bool(rig), overwrite=overwrite))
         wanted = cluster.connected(scheduler, min(count, len(jobs)))
         client = cache(partial(opened.enter_context, wanted))
         if rig:
             fixed = _rig(jobs, rig, client, overwrite=overwrite)
             jobs = [replace(job, rig=fixed) for job in jobs]
         outcomes = _outcomes(jobs, client, progress, overwrite=overwrite)
-    _sweep(home)
-    found = {outcome.group: outcome for outcome in outcomes}
-    for name, reason in lacking.items():
-        own = found.get(name, Outcome.of_error(name, reason))
-        found[name] = own if own.status != "ok" else replace(own, status="doubtful", reason=reason)
-    ranked = sorted(found.values(), key=lambda outcome: outcome.rank)
-    sum_up(ranked, home, linked=report)
+        found = {outcome.group: outcome for outcome in outcomes}
+        for name, reason in lacking.items():
+            own = found.get(name, Outcome.of_error(name, reason))
+            doubt = replace(own, status="doubtful", reason=reason)
+            found[name] = own if own.status != "ok" else doubt
+        ranked = sorted(found.values(), key=lambda outcome: outcome.rank)
+        sum_up(ranked, home, linked=report)
     return ranked
 
 
@@ -184,6 +186,8 @@ def _outcomes(
     waiting = [job for job in jobs if not outcomes[job.group]]
     for job in waiting:
         _require_free(job.folder, overwrite=overwrite)
+    for name in (TABLE, folder.REPORT) if waiting else ():  # they sum up an earlier run
+        (jobs[0].output / name).unlink(missing_ok=True)
     running = cluster.each(client(), Job.run, waiting) if waiting else ()
     for done, (job, outcome) in enumerate(running, 1):
         outcomes[job.group] = outcome
@@ -202,16 +206,35 @@ def _check(settings: Settings, rig: int) -> None:
         raise InputError(f"A rig needs a transform that is a matrix, not {settings.transform}.")
 
 
-def _prepare(home: Path, jobs: Sequence[Job], *, overwrite: bool) -> None:
+@contextmanager
+def _claimed(home: Path, jobs: Sequence[Job], *, rig: bool, overwrite: bool) -> Iterator[None]:
+    """The folder, for this batch alone, and without what another has left in it."""
     groups = home / "groups"
-    atomic.check(home, overwrite=overwrite or (groups / ".jrf-batch").exists())
+    atomic.check(home, overwrite=overwrite or (groups.is_dir() and _is_batch(groups)))
     inside = groups.resolve()
     for file in (file for job in jobs for file in job.files):
         if file.resolve().is_relative_to(inside):
             raise InputError(f"{file} is an input, and lies in the output. Choose another place.")
     groups.mkdir(parents=True, exist_ok=True)
-    (groups / ".jrf-batch").touch()
-    _sweep(home)
+    with atomic.locked(groups, wait=False) as held:
+        if held is False:
+            raise InputError(f"Another batch is running in {home}. Choose another folder.")
+        own = {job.folder for job in jobs}
+        (groups / MARK).touch()
+        _sweep(home)
+        for other in (x.parent for x in groups.glob(f"*/{RECORD}") if x.parent not in own):
+            _require_free(other, overwrite=overwrite)
+            atomic.remove(other, files_in)
+        if overwrite and not rig:
+            (home / "rig.json").unlink(missing_ok=True)
+        try:
+            yield
+        finally:
+            _sweep(home)
+
+
+def _is_batch(groups: Path) -> bool:
+    return (groups / MARK).exists() or not any(groups.iterdir())
 
 
 def _sweep(home: Path) -> None:
@@ -221,7 +244,7 @@ def _sweep(home: Path) -> None:
 
 
 def _require_free(place: Path, *, overwrite: bool) -> None:
-    if place.exists() and not overwrite:
+    if place.exists() and not overwrite and not atomic.is_incomplete(place):
         raise InputError(
             f"{place} was made from other files or settings. Choose another folder, or ask to "
             "overwrite it."

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -12,6 +11,8 @@ from jrf.core.figures import in_pixels
 from jrf.io import atomic, tables
 from jrf.output.folder import REPORT
 from jrf.report.pages import templates
+
+TABLE = "summary.csv"
 
 
 def sum_up(outcomes: Sequence[Outcome], home: Path, *, linked: bool) -> None:
@@ -25,8 +26,10 @@ def sum_up(outcomes: Sequence[Outcome], home: Path, *, linked: bool) -> None:
         for x in outcomes
     ]
     table = tables.written([["group", "status", "error", "image", "reason"], *rows], ",")
-    texts = {"summary.csv": table, REPORT: _page(outcomes, linked=linked)}
-    atomic.write_files(home, {name: partial(atomic.write_text, x) for name, x in texts.items()})
+    texts = {TABLE: table, REPORT: _page(outcomes, linked=linked)}
+    with atomic.staged([home / name for name in texts]) as drafts:
+        for text, draft in zip(texts.values(), drafts, strict=True):
+            atomic.write_text(text, draft)
 
 
 def _page(outcomes: Sequence[Outcome], *, linked: bool) -> str:

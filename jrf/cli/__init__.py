@@ -1,5 +1,8 @@
 """The ``jrf`` command. Its modules import the library only once a command runs."""
 
+import signal
+import sys
+
 import typer
 
 from jrf.cli.about import config, plugins
@@ -23,4 +26,7 @@ for command in (demo, register, apply, points, fuse, score, mosaic, batch, plugi
 
 
 def main() -> None:
+    for name in ("SIGTERM", "SIGHUP"):  # they clean up as Ctrl-C does, unless they are ignored
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda number, frame: sys.exit(128 + number))
     app(prog_name="jrf")

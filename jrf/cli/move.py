@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, cast
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import jrf
 from jrf.cli import terminal
@@ -68,23 +69,24 @@ def apply(
         several = len(images) > 1 or (output.is_dir() and not output.suffix)
         if not several:
             check_new(output, overwrite=overwrite)
-        routes = _routes([result, *(then or ())], source, target)
+        way = _Way.of([result, *(then or ())], source, target)
         parts: list[tuple[str, str]] = []
         with ExitStack() as drafts:
             for index, file in enumerate(images):
-                if len(routes) > 1:
-                    moved = move_frames(file, routes, how, threads, max_memory)
+                if len(way.routes) > 1:
+                    moved = move_frames(file, way.routes, how, threads, max_memory)
                 else:
                     limits = {"threads": threads, "max_memory": max_memory}
-                    moved = routes[0].apply(file, interpolation=how, **cast(Any, limits))
+                    moved = way.route.apply(file, interpolation=how, **cast(Any, limits))
                 stem, suffix = stem_and_suffix(moved.name, index)
                 parts.append((stem, suffix_for(moved, kind, suffix)))
                 place = output / unique(parts)[-1] if several else output
                 check_new(place, overwrite=overwrite)
-                (draft,) = drafts.enter_context(staged([place], protected=images))
+                (draft,) = drafts.enter_context(staged([place], protected=[*images, *way.records]))
                 encode(moved, draft, kind)
     if not quiet:
         terminal.say(f"Wrote {output}")
+    way.finish()
 
 
 def points(
@@ -113,35 +115,57 @@ def points(
     from jrf.output.tables import move_points
 
     with terminal.working(quiet=True):
-        route, *others = _routes([result, *(then or ())], source, target)
-        if others:
-            raise InputError(f"{source[0]} has {1 + len(others)} frames. Give one's place from 0.")
+        way = _Way.of([result, *(then or ())], source, target)
         is_json = table.suffix.lower() in (".geojson", ".json")
-        moved = (move_annotations if is_json else move_points)(table, route)
+        moved = (move_annotations if is_json else move_points)(table, way.route)
         if output is None:
             terminal.show_bytes(moved)
-            return
-        check_new(output, overwrite=overwrite, image=False)
-        with staged([output], protected=[table]) as (draft,):
-            draft.write_bytes(moved)
+        else:
+            check_new(output, overwrite=overwrite, image=False)
+            with staged([output], protected=[table, *way.records]) as (draft,):
+                draft.write_bytes(moved)
+    way.finish()
 
 
-def _routes(
-    folders: Sequence[Path], sources: Sequence[str], target: str | None
-) -> list["jrf.Route"]:
-    """One; or one for each frame, if the first source is the file whose frames were the group."""
-    if len(sources) != len(folders):
-        raise InputError(f"Give one --source for each of the {len(folders)} results.")
-    routes: list[jrf.Route] = []
-    for step, (folder, source) in enumerate(zip(folders, sources, strict=True), 1):
-        result = jrf.load(folder)
-        names = [grid.name for grid in result.grids]
-        is_movie = step == 1 and names == [f"{Path(source).name} {n}" for n in range(len(names))]
-        starts = range(len(names)) if is_movie else [place(source, names, "--source")]
-        end = place(target, names, "--target") if target and step == len(folders) else None
-        for index in sorted({*starts, result.reference if end is None else end}):
-            if (verdict := result.verdicts[index]).status != "ok":
-                terminal.warn(f"{names[index] or index} is {verdict.status}. {verdict.reason}")
-        own = [result.route(start, end) for start in starts]
-        routes = [route.then(own[0]) for route in routes] or own
-    return routes
+@dataclass(frozen=True)
+class _Way:
+    """One route; or one for each frame, if the source is the file whose frames were the group."""
+
+    routes: list["jrf.Route | None"]  # None for a frame that failed
+    records: list[Path]
+    ok: bool
+
+    @classmethod
+    def of(cls, folders: Sequence[Path], sources: Sequence[str], target: str | None) -> "_Way":
+        from jrf.io.names import located
+        from jrf.output.storage import RECORD
+
+        if len(sources) != len(folders):
+            raise InputError(f"Give one --source for each of the {len(folders)} results.")
+        routes: list[jrf.Route | None] = []
+        ok = True
+        for step, (folder, source) in enumerate(zip(folders, sources, strict=True), 1):
+            result, movie = jrf.load(folder), located(source)[0].name
+            names, kept = [grid.name for grid in result.grids], set(result.kept)
+            is_movie = step == 1 and names == [f"{movie} {n}" for n in range(len(names))]
+            starts = range(len(names)) if is_movie else [place(source, names, "--source")]
+            end = place(target, names, "--target") if target and step == len(folders) else None
+            for index in sorted({*starts, result.reference if end is None else end}):
+                if (verdict := result.verdicts[index]).status != "ok":
+                    ok, said = False, f"{names[index] or index}: {verdict.status}. {verdict.reason}"
+                    if index not in kept and (index == end or not is_movie):
+                        raise InputError(said)
+                    terminal.warn(said)
+            own = [result.route(start, end) if start in kept else None for start in starts]
+            routes = [route and own[0] and route.then(own[0]) for route in routes] or own
+        return cls(routes, [each / RECORD if each.is_dir() else each for each in folders], ok)
+
+    @property
+    def route(self) -> "jrf.Route":
+        if len(self.routes) > 1 or not self.routes[0]:
+            raise InputError(f"The source has {len(self.routes)} frames. Give one's place from 0.")
+        return self.routes[0]
+
+    def finish(self) -> None:
+        if not self.ok:
+            raise Exit(terminal.NOT_OK)

@@ -1,5 +1,6 @@
 """``jrf register``."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -60,7 +61,9 @@ def register(
       jrf register mr.nii.gz ct_folder -o out --export
       jrf register movie.tif -o out --transform rigid --no-fuse
     """
+    from jrf import hookspecs, registry
     from jrf.core.memory import Budget
+    from jrf.fusion.scene import room_for
     from jrf.io import atomic, inputs
     from jrf.io.names import located
     from jrf.output import folder
@@ -79,6 +82,11 @@ def register(
             )
         if nodata is not None:
             images = [image.changed(nodata=nodata, path=image.path) for image in images]
+        if not no_fuse:  # a fusion that cannot fit is refused before the registration
+            rule = registry.get(hookspecs.jrf_fusion_rules, fusion or "default")
+            room_for(
+                images, min((x.shape for x in images), key=math.prod), rule, Budget.of(max_memory)
+            )
         if header_only and transform == "auto" and images[0].ndim == 2:
             transform = "affine"  # the most that a header holds
         names = [image.name for image in images] if single else files

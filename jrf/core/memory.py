@@ -3,7 +3,10 @@
 import math
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Self
 
 from jrf.core.arrays import Shape
@@ -24,11 +27,9 @@ class Budget:
 
     @classmethod
     def of(cls, memory: Memory) -> Self:
-        """From bytes, or a text such as "2GiB" or "500M". By default, half of the machine's."""
+        """From bytes, or a text such as "2GiB" or "500M". By default, half of all."""
         if memory is None:
-            if not hasattr(os, "sysconf"):
-                return cls(2**33)
-            return cls(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2)
+            return cls(available() // 2)
         parts = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", str(memory).lower())
         if parts:
             number, prefix, binary = parts.groups()
@@ -36,6 +37,14 @@ class Budget:
         if not parts or limit < LEAST_MEMORY:
             raise InputError(f"max_memory is {memory!r}. Give 4MiB or more, as in 500MB or 2GiB.")
         return cls(int(limit))
+
+    def require(self, size: float, job: str, remedy: str = "") -> None:
+        """Refuse a job that needs more bytes than the limit and the allowance beside it."""
+        if size > self.limit + CHUNKING.allowance:
+            raise InputError(
+                f"{job} needs about {math.ceil(size / 2**20)}MiB, but max_memory is "
+                f"{self.limit / 2**20:.0f}MiB. Allow that much{remedy and f', or {remedy}'}."
+            )
 
     def count(self, bytes_each: float) -> int:
         """How many things of this size fit."""
@@ -60,3 +69,23 @@ class Budget:
         sides, tile = grown(unit, shape, most, margin), CHUNKING.tile
         pairs = zip(sides, shape, strict=True)
         return tuple(side // tile * tile if 2 * tile < side < n else side for side, n in pairs)
+
+
+@cache
+def available(root: Path = Path("/")) -> int:
+    """The machine's memory in bytes; or a container's or a cluster job's limit, if it is less."""
+    limits = [2**34]
+    if hasattr(os, "sysconf"):
+        limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and "memory" not in controllers.split(","):
+                continue
+            name = "memory.limit_in_bytes" if controllers else "memory.max"  # versions 1 and 2
+            for each in (own := Path(group.lstrip("/")), *own.parents):
+                with suppress(OSError, ValueError):  # "max" is no limit
+                    limits.append(
+                        int((root / "sys/fs/cgroup" / controllers / each / name).read_text())
+                    )
+    return min(limits)

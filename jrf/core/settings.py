@@ -8,6 +8,9 @@ class Chunking:
     """``benchmarks/scale.py`` and ``kernels.py`` move with these."""
 
     value_bytes: int = 20  # that a job in memory needs, for each value of its inputs
+    allowance: int = 32 << 20  # bytes that a job may need beyond its limit
+    image_bytes: int = 30_000  # for each image of a group: its ties, transform and descriptions
+    held_share: float = 0.4  # of the memory, for the frames or tiles that were last used
     chunk_share: float = 0.4  # of the memory; the rest is for overviews, caches and outputs
     largest_chunk: int = 1 << 23  # pixels; a larger one gains nothing
     least_read: int = 1 << 18  # values; reading fewer at once costs more in calls than in bytes

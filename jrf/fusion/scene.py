@@ -1,9 +1,11 @@
 """Fusion by chunk, for sources that do not fit in memory together."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,8 +15,8 @@ from jrf.core.arrays import Box, Pixels, Shape
 from jrf.core.grid import Grid
 from jrf.core.image import Image, all_eight_bit
 from jrf.core.memory import Budget
+from jrf.core.settings import CHUNKING
 from jrf.core.threads import Workers
-from jrf.errors import InputError
 from jrf.fusion.physical import combine_any
 from jrf.fusion.settings import FUSION
 from jrf.fusion.sources import Source, fuse_sources, load_sources, scale_for, weighed
@@ -32,18 +34,14 @@ def fuse_any(
     """Fuse onto a grid. If the sources are too large, the result is lazy."""
     sources = [replace(source, image=source.image.in_colour()) for source in sources]
     rule, images = weighed(chosen, sources), [source.image for source in sources]
+    room = room_for(images, grid.shape, rule, budget)
+    if 1 < room < len(sources):
+        return _in_turn(sources, grid, chosen, workers, room)
     if isinstance(rule, PhysicalRule):
         return combine_any(sources, grid, rule, workers, budget)
-    largest = max([grid.shape, *(image.shape for image in images)], key=math.prod)
-    needed = sum(max(image.pixels.size, math.prod(grid.shape)) for image in images)
-    if budget.holds(largest, needed / math.prod(largest)):
+    if room > 1 or room == len(sources):
         loaded = [replace(source, image=source.image.loaded()) for source in sources]
         return fuse_sources(loaded, grid, rule, workers)
-    if not isinstance(rule, LocalRule | SurveyingRule):
-        raise InputError(
-            "The images do not fit in max_memory, and this fusion rule cannot work by chunk. "
-            "Use the rule default, laplacian or mean, or allow more memory."
-        )
     threads, stretch = workers.count, not all_eight_bit(images)
 
     @cache
@@ -68,6 +66,46 @@ def fuse_any(
     kind = np.empty((1,) * len(grid.shape) + (3,) * rgb, np.float32 if stretch else np.uint8)
     model = Image(kind, channel_axis=-1 if rgb else None, rgb=rgb)
     return model.computed(grid, make, plan.chunk)
+
+
+def room_for(images: Sequence[Image], shape: Shape, rule: Rule, budget: Budget) -> int:
+    """How many sources to fuse whole at a time, or 0 for all of them by chunk.
+
+    A job that can be done in neither way is refused.
+    """
+    largest = max([shape, *(image.shape for image in images)], key=math.prod)
+    sizes = [max(image.pixels.size, math.prod(shape)) for image in images]
+    if budget.holds(largest, sum(sizes) / math.prod(largest)):
+        return len(images)
+    settings, each = FUSION[len(shape)], max(sizes) * FUSION[len(shape)].turn_bytes
+    local = isinstance(rule, LocalRule | PhysicalRule)
+    side = settings.unit + 2 * (rule.margin if local else settings.margin)  # type: ignore[union-attr]
+    least = math.prod(min(side, length) for length in shape) * len(images) * settings.chunk_bytes
+    least = least if local or isinstance(rule, SurveyingRule) else math.inf
+    if least <= budget.limit:
+        return 0
+    if len(images) > settings.fewest_in_turn and budget.count(each) >= settings.fewest_in_turn:
+        return budget.count(each)
+    whole = min(sum(sizes) * CHUNKING.value_bytes, settings.fewest_in_turn * each)
+    budget.require(min(least, whole), f"Fusing these {len(images)} images", "do not fuse them")
+    return 0 if least <= whole else min(len(images), settings.fewest_in_turn)
+
+
+def _in_turn(
+    sources: Sequence[Source], grid: Grid, rule: Rule, workers: Workers, room: int
+) -> Image:
+    """Fuse runs of a long series, and then their fusions."""
+    if len(sources) > room:
+        count = min(room, math.ceil(len(sources) / room))
+        ends = np.linspace(0, len(sources), count + 1).round().astype(int).tolist()
+        runs = [sources[start:stop] for start, stop in pairwise(ends)]
+        totals = [sum(source.weight for source in run) for run in runs]
+        weights = [x / max(totals) if hasattr(rule, "weighted") else 1.0 for x in totals]
+        sources = [
+            Source(_in_turn(run, grid, rule, workers, room), run[0].label, weight=weight)
+            for run, weight in zip(runs, weights, strict=True)
+        ]
+    return fuse_any(sources, grid, rule, workers, Budget(sys.maxsize))
 
 
 @dataclass(frozen=True, eq=False)

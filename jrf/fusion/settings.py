@@ -19,6 +19,10 @@ class Fusion:
     coarse_share: float = 0.04  # of the memory, for each coarse copy of a scene's sources
     margin: int = 96  # pixels around a chunk, or 6 of the coarse level's if that is more
     unit: int = 128  # pixels; a chunk's side is a multiple of it
+    chunk_bytes: int = 16  # for each source's pixel in a chunk
+    # Where no chunk of all sources fits, a few are fused whole at a time, and then their fusions.
+    turn_bytes: int = 28  # for each of their pixels, with the fusions that wait
+    fewest_in_turn: int = 3
     patch: Shape = (256, 256)  # pixels, in a scene's sample for its noise
     n_patches: int = 16
 

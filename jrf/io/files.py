@@ -41,7 +41,7 @@ def read(
     series : int or str, optional
         The place from 0 or the name of the one to read, if the file has several.
     max_memory : int or str, optional
-        In bytes, or as in "2GiB". By default, half of the machine's memory.
+        In bytes, or as in "2GiB". By default, half of the machine's or container's memory.
         Most formats give a lazy image, if working on it would take more.
 
     Returns
@@ -92,7 +92,7 @@ def read_frames(path: str | os.PathLike[str], *, max_memory: Memory = None) -> l
     path : str or path
         A file that `read` takes.
     max_memory : int or str, optional
-        In bytes, or as in "2GiB". By default, half of the machine's memory.
+        In bytes, or as in "2GiB". By default, half of the machine's or container's memory.
         It decides whether the frames are lazy, as in `read`.
 
     Returns
@@ -170,7 +170,7 @@ def write(image: Image | ArrayLike, path: str | os.PathLike[str]) -> None:
     ...     float(read(f"{folder}/flat.tif").pixels[0, 0])
     0.25
     """
-    with staged([Path(path)]) as (draft,):
+    with staged([Path(path)], sweep=False) as (draft,):  # a loop would list the folder each time
         encode(image if isinstance(image, Image) else Image(image), draft)
 
 

@@ -111,7 +111,6 @@ def restored(image: Image, text: str | None) -> Image:
         array,
         read=lambda index: hide(array.read(index), index),
         load=lambda: hide(array.whole(), tuple(slice(0, n) for n in array.shape)),
-        levels=(),  # they have no masks
     )
     return image.changed(masked, path=image.path)
 

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from numbers import Integral
 from typing import Any
 
@@ -13,6 +14,8 @@ from numpy.typing import ArrayLike
 from jrf.core.image import Image
 from jrf.core.limits import LARGEST_VALUE, check_magnitude
 from jrf.core.meaning import is_map
+from jrf.core.memory import Budget
+from jrf.core.settings import CHUNKING
 from jrf.core.threads import Workers
 from jrf.errors import InputError
 from jrf.io.files import read_within
@@ -70,8 +73,28 @@ def as_group(
     """At least `fewest` images, all 2-D or all 3-D. One over its share of `most` values is lazy."""
     items = as_list(given, argument, fewest)
 
+    @lru_cache(workers.count + 1)
+    def whole(index: int) -> Image:
+        return as_image(items[index], label(index, argument=argument))
+
     def convert(index: int) -> Image:
-        return as_image(items[index], label(index, argument=argument), most / len(items))
+        given, subject, share = items[index], label(index, argument=argument), most / len(items)
+        if not isinstance(given, str | os.PathLike):
+            return as_image(given, subject, share)
+        image = read_within(given, share)
+        size = image.pixels.size * image.dtype.itemsize
+        held = size * len(items) / CHUNKING.value_bytes <= CHUNKING.held_share * most
+        found = as_image(image, f"{subject} ({image.name})", share)
+        if image.is_lazy or held or not found.is_lazy:
+            return found
+        # Its format is read whole, and there is no room for all. So it is read again as needed.
+        Budget(int(most * CHUNKING.value_bytes)).require(
+            3 * size * min(workers.count, len(items)),
+            f"Reading {image.name}",
+            "convert it to a TIFF",
+        )
+        again = found.computed(found.grid, lambda box: whole(index).cropped(box))
+        return again.changed(path=image.path)
 
     indices = range(len(items))
     on_disk = any(isinstance(item, str | os.PathLike) for item in items)

@@ -1,6 +1,5 @@
 """The output folders of a registration and of a mosaic."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,17 +12,19 @@ from jrf import geometry
 from jrf.core.image import Image
 from jrf.errors import InputError
 from jrf.geometry import MatrixMap
-from jrf.io.atomic import Writers, check, write_files, write_text
+from jrf.io.atomic import Writers, check, replacing, write_all, write_text
 from jrf.io.bands import joined
 from jrf.io.files import copy_or_encode, copy_with_affine, encode, read_within
 from jrf.io.formats import Format, check_format, suffix_for
 from jrf.io.names import stem_and_suffix, unique
 from jrf.output import storage
+from jrf.output.earlier import files_in
 from jrf.output.tables import motion_table, ties_table
 from jrf.registration.record import Record
 from jrf.report import pages
 from jrf.report.pages import mosaic_page
 from jrf.resampling import worlds
+from jrf.resampling.resample import unseen
 from jrf.resampling.route import Route
 from jrf.stitching.poses import as_csv, as_fiji
 from jrf.stitching.record import MosaicRecord
@@ -51,7 +52,14 @@ class Contents:
 
 
 def save_record(
-    result: Record, fused: Image | None, folder: Path, contents: Contents, protected: Sequence[Path]
+    result: Record,
+    fused: Image | None,
+    folder: Path,
+    contents: Contents,
+    protected: Sequence[Path],
+    *,
+    overwrite: bool,
+    extra: Writers | None = None,
 ) -> None:
     writers, layouts = _corrected(result) if contents.header_only else _resampled(result, contents)
     layouts.append(None)
@@ -61,11 +69,11 @@ def save_record(
         layouts[-1] = storage.layout_of(fused, name)
     if contents.export:
         writers |= _exported(result)
-    record = json.dumps(storage.record_of(result, layouts), indent=1, allow_nan=False)
     writers |= {
         "motion.csv": partial(write_text, motion_table(result)),
-        storage.RECORD: partial(write_text, record),
+        storage.RECORD: partial(storage.write_record, storage.record_of(result, layouts)),
         **_ties(result),
+        **(extra or {}),
     }
     sources = [*protected, *(image.path for image in result.images or () if image.path)]
     if contents.report and result.images and fused:
@@ -74,21 +82,31 @@ def save_record(
         writers[REPORT] = lambda file: write_text(pages.page(result, None), file)
     # A lazy image has threads of its own, and takes all of the memory.
     written = [*([] if contents.header_only else result.aligned), *([fused] if fused else [])]
-    write_files(folder, writers, sources, 1 if any(x.is_lazy for x in written) else result.threads)
+    threads = 1 if any(image.is_lazy for image in written) else result.threads
+    with replacing(folder, storage.RECORD, sources, overwrite=overwrite, unlisted=files_in) as new:
+        write_all(writers, new, threads)
 
 
 def _resampled(result: Record, contents: Contents) -> tuple[Writers, Layouts]:
     images, format = result.aligned, contents.format
     if not contents.stack:
-        files = {f"aligned/{name}": x for name, x in named(images, format).items()}
+        files = dict(zip(_paths(result, _named(images, format)), images, strict=True))
         writers: Writers = {
             name: partial(copy_or_encode, image, format=format) for name, image in files.items()
         }
         return writers, [storage.layout_of(image, name) for name, image in files.items()]
-    whole = joined(images).changed(name="stack" if contents.stack is True else contents.stack)
-    name = f"aligned/{next(iter(named([whole], format)))}"
+    pairs = zip(images, result.verdicts, strict=True)
+    whole = joined([unseen(image) if x.status == "failed" else image for image, x in pairs])
+    whole = whole.changed(name="stack" if contents.stack is True else contents.stack)
+    name = f"aligned/{_named([whole], format)[0]}"
     layouts: Layouts = [storage.layout_of(x, name, frame) for frame, x in enumerate(images)]
     return {name: partial(encode, whole, format=format)}, layouts
+
+
+def _paths(result: Record, names: Sequence[str]) -> list[str]:
+    """What failed is not among the aligned images."""
+    pairs = zip(names, result.verdicts, strict=True)
+    return [f"{'failed' if x.status == 'failed' else 'aligned'}/{name}" for name, x in pairs]
 
 
 def _corrected(result: Record) -> tuple[Writers, Layouts]:
@@ -97,7 +115,7 @@ def _corrected(result: Record) -> tuple[Writers, Layouts]:
         raise InputError("A loaded result has no files whose headers could be corrected.")
     writers: Writers = {}
     for name, image, transform in zip(
-        named(result.images, None), result.images, result.transforms, strict=True
+        _paths(result, _named(result.images, None)), result.images, result.transforms, strict=True
     ):
         if not isinstance(transform, MatrixMap) or not geometry.is_affine(transform.matrix):
             raise InputError("A header can hold only an affine or simpler transform. Ask for one.")
@@ -109,15 +127,19 @@ def _corrected(result: Record) -> tuple[Writers, Layouts]:
         affine = geometry.linearise(
             to_own @ transform.inverse @ MatrixMap(image.affine), image.shape
         )
-        writers[f"aligned/{name}"] = partial(copy_with_affine, image, affine)
+        writers[name] = partial(copy_with_affine, image, affine)
     return writers, [None] * len(writers)
 
 
 def _ties(result: Record) -> Writers:
     stems = [stem_and_suffix(grid.name, index)[0] for index, grid in enumerate(result.grids)]
     reference, names = result.grids[result.reference], unique((x, ".csv") for x in stems)
+
+    def write(index: int, file: Path) -> None:
+        write_text(ties_table(result.ties[index], reference), file)
+
     return {
-        f"ties/{name}": partial(write_text, ties_table(result.ties[index], reference))
+        f"ties/{name}": partial(write, index)
         for index, name in enumerate(names)
         if index != result.reference
     }
@@ -125,7 +147,7 @@ def _ties(result: Record) -> Writers:
 
 def _exported(result: Record) -> Writers:
     writers: Writers = {}
-    for index in range(len(result.grids)):
+    for index in result.kept:
         route = result.route(index, result.reference)
         mapping = route.to_source
         if isinstance(mapping, MatrixMap):
@@ -141,13 +163,13 @@ def _write_field(route: Route, file: Path) -> None:
     file.write_bytes(route.to_itk_field())
 
 
-def named(images: Sequence[Image], format: Format | None) -> dict[str, Image]:
-    """Each image by a file name of its own, in its own format unless one is given."""
+def _named(images: Sequence[Image], format: Format | None) -> list[str]:
+    """For each image a file name of its own, in its own format unless one is given."""
     parts = [stem_and_suffix(image.name, index) for index, image in enumerate(images)]
     fitting = (
         (x, suffix_for(image, format, own)) for image, (x, own) in zip(images, parts, strict=True)
     )
-    return dict(zip(unique(fitting), images, strict=True))
+    return unique(fitting)
 
 
 def save_mosaic(
@@ -171,7 +193,8 @@ def save_mosaic(
         REPORT: partial(_report, partial(mosaic_page, mosaic), mosaic.image, name),
     }
     sources = [*protected, *(tile.path for tile in mosaic.scan.tiles if tile.path)]
-    write_files(folder, writers, sources, 1 if mosaic.image.is_lazy else mosaic.threads)
+    with replacing(folder, "positions.csv", sources, overwrite=overwrite, unlisted=files_in) as new:
+        write_all(writers, new, 1 if mosaic.image.is_lazy else mosaic.threads)
 
 
 def _report(page: Callable[[Image], str], image: Image, name: str, file: Path) -> None:

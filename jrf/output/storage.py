@@ -19,6 +19,7 @@ from jrf.core.limits import check_shape, checked_affine
 from jrf.core.method import Method
 from jrf.errors import InputError
 from jrf.formation import Formation
+from jrf.io.atomic import is_incomplete
 from jrf.io.files import read, read_frames
 from jrf.mixture import Mixture
 from jrf.registration.quality.verdict import Status, TiePoints, Verdict
@@ -32,11 +33,18 @@ MIXTURE_ARRAYS = ("weights", "means", "scales", "dof")
 def read_record(path: Path) -> Record:
     """The record in a folder or its ``transforms.json``."""
     file = path / RECORD if path.is_dir() else path
+    if is_incomplete(file.parent):
+        raise InputError(f"{file.parent} is incomplete: a run was killed in it. Run it again.")
     with _reading(file):
         record = json.loads(file.read_bytes())
         if record["format"] not in FORMATS:
             raise InputError(f"It has format {record['format']!r}, which needs a newer jrf.")
         return _record(record, file)
+
+
+def write_record(record: dict[str, Any], file: Path) -> None:
+    with file.open("w", encoding="utf-8", newline="") as stream:
+        json.dump(record, stream, indent=1, allow_nan=False)
 
 
 @contextmanager

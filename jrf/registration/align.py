@@ -1,6 +1,6 @@
 """A small group from start to finish: match, fit, measure ties, choose the model, and deform."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -10,6 +10,7 @@ import numpy as np
 from jrf import geometry
 from jrf.core.arrays import Flags, Floats
 from jrf.core.components import DisjointSet
+from jrf.core.recent import Recent
 from jrf.hookspecs import Transform
 from jrf.registration.data.group import Group
 from jrf.registration.data.models import (
@@ -32,7 +33,8 @@ from jrf.registration.optimize.precise import fit_precisely, imprecision
 from jrf.registration.optimize.refine import Fit
 from jrf.registration.quality.check import Check, check_all
 from jrf.registration.quality.selection import simplest
-from jrf.registration.settings import MATCHING, OPTIMIZATION, QUALITY, Context
+from jrf.registration.quality.verdict import Assessment, judge
+from jrf.registration.settings import KEYFRAMES, MATCHING, OPTIMIZATION, QUALITY, Context
 
 
 @dataclass(frozen=True)
@@ -48,18 +50,46 @@ class Alignment:
     members: tuple[int, ...] = ()
 
     @cached_property
-    def views(self) -> list[View]:
-        return View.all_of(self.group, self.coarse.starts)
+    def views(self) -> Recent[View]:
+        group, starts = self.group, self.coarse.starts
+
+        def view(i: int) -> View:
+            return View(group.pyramids[i], group.transforms[i], matrices[i], starts[i])
+
+        matrices = group.projections
+        return Recent(view, len(group), min(len(group), KEYFRAMES.most_at_once))
 
     @cached_property
     def checks(self) -> dict[int, Check]:
+        """Of a small group, in the order in which they were made."""
+        found: dict[int, Check] = {}
+        for image, check in self._checked():
+            found.pop(image, None)
+            found[image] = check
+        return found
+
+    @cached_property
+    def assessment(self) -> Assessment:
+        """Each image's verdict and residuals, from its ties."""
+        group, reference, errors = self.group, self.context.reference, self.errors
+        errors = errors[reference] if errors.ndim == 2 else np.hypot(errors, errors[reference])
+        linear = hasattr(group.transforms[0], "matrix")
+        motions = motions_of(group.model, group.ndim) if linear else None
+        checks = self.checks.items() if len(group) <= KEYFRAMES.most_at_once else self._checked()
+        return judge(self.views, reference, checks, errors, self.coarse, motions)
+
+    def _checked(self) -> Iterator[tuple[int, Check]]:
         def score(image: int, partners: Partners) -> Scored:
-            pair = ImagePair(
-                [self.views[i] for i in partners], self.views[image], self.context.max_shift
-            )
+            views, limit = self.views, self.context.max_shift
+            pair = ImagePair([views[i] for i in partners], views[image], limit)
             return Scored.of(pair, self.coarse.scores.get((image, partners)))
 
-        return check_all(len(self.group), self.context.reference, score)
+        checks = check_all(len(self.group), self.context.reference, score)
+        for count, each in enumerate(checks, 1):
+            yield each
+            if count % KEYFRAMES.fresh_every == 0 and len(self.group) > KEYFRAMES.most_at_once:
+                self.context.workers.report("Checking", min(0.7 + 0.3 * count / len(self.group), 1))
+                self.views.forget()
 
     @property
     def residual(self) -> float:
@@ -198,12 +228,16 @@ def _best(
     if len(fits) == 1 and stayed and context.max_shift == np.inf:
         return fits[0]
 
-    def pairs(group: Group) -> list[ImagePair]:
+    def pairs(group: Group) -> Iterator[ImagePair]:
+        """Each image with those before it. Its samples are dropped after its last pair."""
         views = View.all_of(group, starts)
-        partners = ([views[i] for i in nearest(n, range(n))] for n in range(1, len(views)))
-        return [ImagePair(x, views[n], context.max_shift) for n, x in enumerate(partners, 1)]
+        for n in range(1, len(views)):
+            partners = [views[i] for i in nearest(n, range(n))]
+            yield ImagePair(partners, views[n], context.max_shift)
+            if len(partners) == MATCHING[2].partners:
+                partners[-1].memo.clear()
 
-    def evidence(placed: list[ImagePair]) -> float:
+    def evidence(placed: Iterable[ImagePair]) -> float:
         return sum(map(Scored.outline_of, scores, placed))
 
     middle, fine = MATCHING[start.ndim].sides[1:3]

@@ -16,7 +16,7 @@ from jrf.core.image import Image
 from jrf.core.memory import Budget, Memory
 from jrf.core.method import Frame, Method
 from jrf.core.threads import Workers
-from jrf.errors import InputError
+from jrf.errors import InputError, warn_of_alignment
 from jrf.formation import Fields, Formation
 from jrf.geometry import Chain, MatrixMap
 from jrf.hookspecs import CostTerm, Family, Rule, Transform, TransformModel
@@ -264,12 +264,22 @@ class Record:
         >>> result.map_points([13, 20], source=1, target=0).round().tolist()
         [10.0, 20.0]
         """
-        return self.route(source, target).map_points(points)
+        route = self.route(source, target)
+        if doubt := self._failure(source, target):
+            warn_of_alignment(doubt)
+        return route.map_points(points)
 
     @property
     def kept(self) -> list[int]:
         """The indices of the images that did not fail."""
         return [index for index, verdict in enumerate(self.verdicts) if verdict.status != "failed"]
+
+    def _failure(self, *indices: int | None) -> str | None:
+        failed = (i for i in indices if i is not None and self.verdicts[i].status == "failed")
+        return next(
+            (f"The transform of images[{i}] failed. {self.verdicts[i].reason}" for i in failed),
+            None,
+        )
 
     def _is_in_place(self, index: int) -> bool:
         return index == self.reference and self.grid is self.grids[index]

@@ -14,12 +14,11 @@ from jrf.core.threads import Workers
 from jrf.geometry import MatrixMap
 from jrf.registration.align import Alignment
 from jrf.registration.data.group import Group
-from jrf.registration.data.models import Models, model_of, motions_of
+from jrf.registration.data.models import Models, model_of
 from jrf.registration.data.prepare import build_pyramids
 from jrf.registration.data.pyramid import Pyramid
 from jrf.registration.matching.initial import as_poses
 from jrf.registration.matching.pair import ImagePair
-from jrf.registration.quality.verdict import TiePoints, Verdict, judge, tie_points
 from jrf.registration.record import Model, Record, Settings
 from jrf.registration.series import align_any
 from jrf.registration.settings import Context
@@ -50,17 +49,16 @@ def register_group(
     def roughly(overviews: Sequence[Pyramid]) -> Group:
         return align_any(overviews, starts, replace(models, deformable=None), context).group
 
-    pyramids = build_pyramids(images, settings.channel, context, roughly)
+    pyramids = build_pyramids(images, settings.channel, context, roughly, budget)
     found = _within_max_shift(align_any(pyramids, starts, models, context))
-    verdicts, ties = assess(found)
     return Record(
         grids=grids,
         from_frame=found.group.transforms,
         reference=reference,
-        verdicts=verdicts,
+        verdicts=found.assessment.verdicts,
         fitted=Model.of(found.terms, found.members),
         settings=replace(settings, transform=found.model),
-        ties=ties,
+        ties=found.assessment.ties,
     )
 
 
@@ -71,24 +69,6 @@ def _in_world(image: Image, home: Grid, workers: Workers, budget: Budget) -> Ima
     if isinstance(onward, MatrixMap):
         return image if np.array_equal(grid.affine, own.affine) else image.changed(**grid.placement)
     return Route(own, grid, onward).move(image.in_colour(), "cubic", workers, budget)
-
-
-def assess(found: Alignment) -> tuple[tuple[Verdict, ...], tuple[TiePoints, ...]]:
-    """Each image's verdict and residuals, from its ties."""
-    group, views, reference = found.group, found.views, found.context.reference
-    errors = (
-        found.errors[reference]
-        if found.errors.ndim == 2
-        else np.hypot(found.errors, found.errors[reference])
-    )
-    motions = (
-        motions_of(group.model, group.ndim) if hasattr(group.transforms[0], "matrix") else None
-    )
-    verdicts = judge(views, reference, found.checks, errors, found.coarse, motions)
-    ties = {i: tie_points(check.shown, views[reference]) for i, check in found.checks.items()}
-    return tuple(verdicts), tuple(
-        ties.get(i) or TiePoints.none(group.ndim) for i in range(len(group))
-    )
 
 
 def _within_max_shift(found: Alignment) -> Alignment:

@@ -28,11 +28,10 @@ def align_any(
 ) -> Alignment:
     context.workers.report("Aligning", 0.2)
     if len(pyramids) <= KEYFRAMES.most_at_once:
-        return deformed(align(pyramids, starts, models, context), models)
+        return deformed(align(list(pyramids), starts, models, context), models)
     found = Series(pyramids, starts, models, context).aligned()
     if models.auto:  # the keyframes may make simpler motions than some of the rest
-        misfits = (x for x in found.checks.values() if x.scored.sure and not x.clean)
-        wanted = max((x.wanted for x in misfits), default=0)
+        wanted = found.assessment.wanted
         if wanted > MATRIX_MODELS.index(str(found.model)):
             wider = Models.given(MATRIX_MODELS[wanted], found.group.ndim)
             return Series(pyramids, starts, wider, context).aligned()
@@ -66,9 +65,11 @@ class Series:
                 break
         else:
             places = found.coarse.components[0]
-        self.first, self.frame = deformed(found, models), found.group
+        first = deformed(found, models)
+        self.frame = replace(found.group, pyramids=(), transforms=())
+        self.fitted = first.group.model, first.model, first.terms
         self.models = Models.given(found.model, found.group.ndim) if models.auto else models
-        self.members = tuple(chosen[index] for index in self.first.members)
+        self.members = tuple(chosen[index] for index in first.members)
         self.keyframes = [chosen[index] for index in places]
         self.linear: dict[int, Transform] = {}
         self.final: dict[int, Transform] = {}
@@ -76,23 +77,25 @@ class Series:
         self.sure: Components = []
         self.errors = np.full(count, np.inf)
         self.neighbour = self.keyframes[0]  # the trusted image that the next block follows
-        self._keep(chosen, places, found, self.first)
-        among = np.sort(self.first.errors[np.ix_(places, places)], 1)
+        self._keep(chosen, places, found, first)
+        among = np.sort(first.errors[np.ix_(places, places)], 1)
         self.errors[self.keyframes] = among[:, len(among) // 2] / 2**0.5
 
     def aligned(self) -> Alignment:
         count = len(self.pyramids)
         for block in self._blocks():
-            self.context.workers.report("Aligning", 0.2 + 0.8 * len(self.final) / count)
+            self.context.workers.report("Aligning", 0.2 + 0.5 * len(self.final) / count)
             self._fit(block)
         components, sure = (
             DisjointSet(count, x).components() for x in (self.components, self.sure)
         )
-        group = replace(self._group(range(count), self.final), model=self.first.group.model)
-        coarse, first = CoarseAlignment(group, self.starts, components, sure), self.first
-        return Alignment(
-            coarse, group, first.model, self.errors, self.context, first.terms, self.members
+        transforms, (model, name, terms) = (
+            tuple(map(self.final.__getitem__, range(count))),
+            self.fitted,
         )
+        group = replace(self.frame, pyramids=self.pyramids, transforms=transforms, model=model)
+        coarse = CoarseAlignment(group, self.starts, components, sure)
+        return Alignment(coarse, group, name, self.errors, self.context, terms, self.members)
 
     def _blocks(self) -> Iterator[list[int]]:
         """Runs of images, from the first keyframe on to the end and then back to the start."""

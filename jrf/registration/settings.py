@@ -91,6 +91,7 @@ class Keyframes:
     most_at_once: int = 10  # images; the joint fit costs the cube of their number
     count: int = 8
     block: int = 6  # images that are fitted together, beside two keyframes
+    fresh_every: int = 16  # images checked, after which the reference's sampled fields are dropped
     least_overlap: float = 0.6  # of a keyframe with a block, or a nearer one is chosen
 
 

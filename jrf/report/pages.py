@@ -10,6 +10,7 @@ import numpy as np
 
 from jrf.core.figures import in_pixels, in_units
 from jrf.core.image import Image
+from jrf.core.memory import Budget
 from jrf.errors import InputError
 from jrf.fusion.quality import METRICS, scores
 from jrf.geometry import MatrixMap
@@ -88,18 +89,18 @@ def _rows(result: Record) -> list[dict[str, Any]]:
 
 
 def _metrics(result: Record, fused: Image) -> dict[str, Any]:
-    """On the middle of the grid, if all of it would take long."""
-    pairs = zip(result.aligned, result.verdicts, strict=True)
-    sources = [image for image, verdict in pairs if verdict.status != "failed"]
-    shape = result.grid.shape
-    share = min(1.0, PAGE.most_scored / len(sources) / math.prod(shape)) ** (1 / len(shape))
+    """On the middle of the grid, and some of the images, if all would take long."""
+    kept, shape = result.kept, result.grid.shape
+    sources = [result.aligned[i] for i in kept[:: math.ceil(len(kept) / PAGE.most_shown)]]
+    most = min(PAGE.most_scored, Budget.of(result.max_memory).pixels / 2)
+    share = min(1.0, most / len(sources) / math.prod(shape)) ** (1 / len(shape))
     box = tuple(slice(int(n * (1 - share) / 2), math.ceil(n * (1 + share) / 2)) for n in shape)
     try:
         middles = [image.cropped(box) for image in sources]
         values = scores(middles, fused.cropped(box), METRICS, result.threads)
     except InputError:  # a source does not reach the middle
         values = {}
-    return {"scores": values, "whole": share == 1}
+    return {"scores": values, "whole": share == 1 and len(sources) == len(kept)}
 
 
 def _curve(values: tuple[float, ...]) -> dict[str, Any] | None:

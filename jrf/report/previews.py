@@ -23,6 +23,7 @@ from jrf.fusion.sources import grey_levels
 from jrf.geometry import MatrixMap, PointMap
 from jrf.resampling.overview import overview_of
 from jrf.resampling.resample import sample
+from jrf.resampling.settings import RESAMPLING
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ def _small(image: Image, channel: int | None) -> tuple[Pixels, MatrixMap]:
     """Grey values that fit in memory, and the map to their indices from the image's."""
     if math.prod(image.shape) > 4 * CHUNKING.largest_chunk:
         image = image.deferred()
+    if math.prod(image.shape) <= RESAMPLING[image.ndim].overview:
+        image = image.loaded()
     if not image.is_lazy:
         grey = image.grey(channel, offset=0 if image.rgb else image.value_offset(channel))
         return grey, MatrixMap(np.eye(image.ndim + 1))

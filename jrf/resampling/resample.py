@@ -9,9 +9,10 @@ from typing import Literal, get_args
 import numpy as np
 
 from jrf import filters, geometry, kernels
-from jrf.core.arrays import Array, Flags, Floats, Pixels, Shape
+from jrf.core.arrays import Array, Box, Flags, Floats, Pixels, Shape
 from jrf.core.grid import Grid
 from jrf.core.image import Image
+from jrf.core.lazy import shape_of
 from jrf.core.settings import VALUES
 from jrf.core.threads import Workers
 from jrf.core.values import Survey
@@ -118,6 +119,18 @@ def assembled(source: Image, out: Image, known: Flags, **changes: object) -> Ima
         shared = (known[1:] == known[0]).all()
         mask = known[0] if shared else np.moveaxis(known, 0, out.channel_axis or 0)
     return source.changed(out.pixels, mask=mask, meaning=meaning, **changes)
+
+
+def unseen(image: Image) -> Image:
+    """One like it, in which every pixel is missing."""
+
+    def make(box: Box) -> Image:
+        out = image.blank(shape_of(box))
+        out.pixels[...] = np.nan if out.dtype.kind == "f" else 0
+        return assembled(image, out, np.zeros((1, *out.shape), bool))
+
+    blank = image.computed(image.grid, make, image.chunk_shape)
+    return blank if image.is_lazy else blank.loaded()
 
 
 def store(values: Pixels, offset: float, out: Array, known: Flags) -> None:

@@ -131,7 +131,7 @@ class Route:
         threads : int, optional
             How many threads to use. By default, one for each core.
         max_memory : int or str, optional
-            In bytes, or as in "2GiB". By default, half of the machine's memory.
+            In bytes, or as in "2GiB". By default, half of the machine's or container's memory.
             If the result does not fit in it, or `image` is lazy, the result is lazy.
 
         Returns

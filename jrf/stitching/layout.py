@@ -15,6 +15,7 @@ from jrf import geometry
 from jrf.core.arrays import Floats, Indices
 from jrf.core.image import SHORTEST_AXIS, Image
 from jrf.core.memory import Budget
+from jrf.core.settings import CHUNKING
 from jrf.core.threads import Workers
 from jrf.errors import InputError
 from jrf.io import inputs
@@ -111,6 +112,23 @@ def in_headers(tiles: Sequence[Image]) -> Floats | None:
     if tiles[0].space != "µm":
         raise InputError("The tiles have stage positions, but no pixel size. Give a grid.")
     return np.asarray(places / geometry.spacings(tiles[0].affine))
+
+
+def require_together(scan: Scan) -> None:
+    """Refuse a lone tile so far from the rest that the mosaic would be huge and mostly empty."""
+    ends, joined = scan.stage + scan.shapes, np.isin(np.arange(len(scan.tiles)), scan.pairs)
+    if not joined.any():
+        return
+    low, high = scan.stage[joined].min(0), ends[joined].max(0)
+    sizes = (np.maximum(ends, high) - np.minimum(scan.stage, low)).prod(1)
+    factor, pixels = STITCHING[scan.ndim].largest_gap
+    if sizes.max() > max(factor * (high - low).prod(), pixels):
+        index = int(sizes.argmax())
+        gap = np.maximum(scan.stage[index] - high, low - ends[index]).max()
+        raise InputError(
+            f"{inputs.label(index, scan.tiles[index], 'tiles')} lies {gap:,.0f} px from all other "
+            "tiles. Correct its position, or leave it out."
+        )
 
 
 def signs_of(corner: str | None, scan: Scan) -> Floats:
@@ -219,6 +237,8 @@ def as_tiles(given: Iterable[ImageLike], workers: Workers, budget: Budget) -> li
         return inputs.as_image(items[index], subject, budget.pixels, LARGEST_VALUE)
 
     first = read(0)
+    need = len(items) * CHUNKING.image_bytes / 3 + first.pixels.size * CHUNKING.value_bytes
+    budget.require(need, f"Stitching these {len(items)} tiles")
     room = budget.count(first.pixels.size * first.dtype.itemsize / STITCHING[first.ndim].tile_share)
     recent = lru_cache(max(room, 2))(read)
 

@@ -28,6 +28,8 @@ class Stitching:
     largest_rotation: float = 0.1  # radians between neighbours
     reliability: tuple[float, ...] = (0.9, 0.3, 0.3)  # of residuals, loop closure and agreement
     even: float = 1.5  # pixels of misfit at which good and bad are as likely, for tiles of 512
+    # A lone tile may make the mosaic so many times as large, or up to so many pixels.
+    largest_gap: tuple[float, int] = (4, 1 << 24)
     tile_share: float = 0.3  # of the memory; the mosaic and its mask may have twice that
 
 
@@ -36,6 +38,7 @@ class FlatField:
     """The estimate of shading. The tests of gains and flat fields move with these."""
 
     blocks: tuple[int, int] = (4, 16)  # whose means are compared: across an overlap, and along it
+    most_blocks: int = 1 << 14  # in a scan; more would take memory, and add nothing
     gain_spreads: tuple[float, float] = (0.01, 0.3)  # in log units: the least, and the first guess
     # In log units, by degree. Overlaps cannot see a pattern that repeats with the grid, so high
     # powers are held near zero.

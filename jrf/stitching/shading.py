@@ -3,6 +3,7 @@
 A tile is ``dark + gain * flat * (scene - dark)``. Log flat is a polynomial in the last two axes.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -130,7 +131,9 @@ def _blocks(
     boxes, extents = scan.overlap(pair, offset)
     if min(extents) < 1:
         return None
-    blocks = FLAT_FIELD.blocks if extents[-2] < extents[-1] else FLAT_FIELD.blocks[::-1]
+    share = min(1, FLAT_FIELD.most_blocks / len(scan.pairs) / math.prod(FLAT_FIELD.blocks)) ** 0.5
+    blocks = np.multiply(FLAT_FIELD.blocks, share).round().astype(int).clip(2)
+    blocks = blocks if extents[-2] < extents[-1] else blocks[::-1]
     counts = np.minimum(blocks, extents[-2:])
     edges = [np.arange(n + 1) * extent // n for n, extent in zip(counts, extents[-2:], strict=True)]
     means, terms = [], []

@@ -6,6 +6,7 @@ their data, as GDAL's does in a JPEG: one bit a pixel, deflated, and then the da
 
 import io
 import struct
+import threading
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -16,31 +17,27 @@ import imagecodecs
 import numpy as np
 import PIL.Image
 from imagecodecs import PNG
-from PIL import BmpImagePlugin, ExifTags, JpegImagePlugin, PngImagePlugin, PpmImagePlugin
+from PIL import ExifTags, PngImagePlugin
 
 from jrf import Header, Image, Meaning
 from jrf.core.arrays import Array, Flags, Shape
 from jrf.core.limits import check_shape
 from jrf.core.meaning import NO_CRS, is_map
-from jrf.errors import missing_extra
+from jrf.errors import InputError, missing_extra
 from jrf.io import gaps, sidecars
 
 from .palettes import has_palette, table_of, with_palette
 
-# Unlike `PIL.Image.open`, these have no limit of their own on the size.
-OPENERS: dict[bytes, Any] = {
-    b"\x89": PngImagePlugin.PngImageFile,
-    b"\xff": JpegImagePlugin.JpegImageFile,
-    b"P": PpmImagePlugin.PpmImageFile,
-    b"B": BmpImagePlugin.BmpImageFile,
-}
+FORMATS = ("PNG", "JPEG", "PPM", "BMP")
 PNG_START = 33  # bytes of signature and header
 DIRECT_MODES = ("L", "P", "RGB", "RGBA", "I", "I;16", "F")
+
+_opening = threading.Lock()
 
 
 def read(file: Path) -> list[Image]:
     content = file.read_bytes()
-    with OPENERS[content[:1]](io.BytesIO(content)) as picture:
+    with _opened(content) as picture:
         check_shape(picture.size[::-1], 1)
         flir = any(data.startswith(b"FLIR\0") for _, data in getattr(picture, "applist", ()))
         if flir and (found := _radiometric(file)):
@@ -99,6 +96,18 @@ def upright(pixels: Array, orientation: int) -> Array:
         pixels = pixels.swapaxes(0, 1)
     rows, columns = (-1 if orientation in turns else 1 for turns in ((3, 4, 7, 8), (2, 3, 6, 7)))
     return pixels[::rows, ::columns]
+
+
+def _opened(content: bytes) -> Any:
+    """Pillow's own limit on the size is far below jrf's. It is lifted while the header is read."""
+    with _opening:
+        limit, PIL.Image.MAX_IMAGE_PIXELS = PIL.Image.MAX_IMAGE_PIXELS, None
+        try:
+            return PIL.Image.open(io.BytesIO(content), formats=FORMATS)
+        except PIL.UnidentifiedImageError:
+            raise InputError("It is not an image in any format that jrf reads.") from None
+        finally:
+            PIL.Image.MAX_IMAGE_PIXELS = limit
 
 
 def _mode(suffix: str) -> str:

@@ -119,6 +119,7 @@ def finished(out):
 def test_a_group_comes_out_as_it_does_alone(flight, expected, tmp_path):
     jrf.register(sorted(flight.glob("IMG_7_*"))).save(tmp_path)
     alone = contents(tmp_path)
+    del alone[".jrf-files"]  # a group's also lists its batch.json
     assert alone == {name: expected[f"groups/7/{name}"] for name in alone}
 
 

@@ -155,7 +155,7 @@ def test_fusion_by_chunk_has_the_whole_scenes_statistics(case):
         sources[1][250:262, 380:390] = 0.45
         sources = [(255 * x).astype("u1") for x in sources]
 
-    found = jrf.fuse(sources, max_memory="16MB")
+    found = jrf.fuse(sources, max_memory="40MB" if case == "volume" else "16MB")
 
     assert found.chunk_shape < found.shape
     apart = gap(found, jrf.fuse(sources))
@@ -166,9 +166,13 @@ def test_fusion_by_chunk_has_the_whole_scenes_statistics(case):
     assert apart.max() < 5
 
 
-def test_a_rule_that_needs_everything_at_once_says_so(views):
-    with pytest.raises(jrf.InputError, match="cannot work by chunk"):
-        jrf.fuse(views, rule="sage", max_memory=SMALL)
+def test_a_rule_that_needs_everything_at_once_says_how_much():
+    class Brightest:
+        def fuse(self, sources, workers):
+            return np.fmax.reduce(sources)
+
+    with pytest.raises(jrf.InputError, match="Fusing these 2 images needs about 153MiB"):
+        jrf.fuse(np.zeros((2, 2000, 2000), "u1"), rule=Brightest(), max_memory=SMALL)
 
 
 def test_a_lazy_result_is_a_dask_array_in_one_call(result):

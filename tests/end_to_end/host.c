@@ -1,6 +1,7 @@
 /* A program that embeds jrf, for test_c.py. Usage: host PYTHON SCENE COUNT < images > doubles */
 #include <jrf.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -167,11 +168,13 @@ int main(int n_arguments, char **arguments) {
     FAILS(jrf_open(python), JRF_NOT_OPEN, "No module named 'jrf'");
     return 0;
   }
+  signal(SIGINT, SIG_DFL); /* which Python would take for its own */
   OK(jrf_open(python));
   if (!strcmp(scene, "register")) registration();
   if (!strcmp(scene, "fuse")) fusion();
   if (!strcmp(scene, "stitch")) stitching();
   if (!strcmp(scene, "errors")) errors();
   if (!strcmp(scene, "cancel")) cancel();
+  CHECK(signal(SIGINT, SIG_DFL) == SIG_DFL && signal(SIGTERM, SIG_DFL) == SIG_DFL);
   return 0;
 }

@@ -20,9 +20,7 @@ def film(scenes, path, side=128, noise=0.02):
 def errors(trial, result):
     points = np.array([[30.0, 40.0], [90.0, 80.0]])
     truth = np.linalg.inv(trial.to_scene) @ trial.to_scene[result.reference]
-    found = [
-        result.map_points(points, source=result.reference, target=i) for i in range(len(truth))
-    ]
+    found = [result.route(result.reference, i).map_points(points) for i in range(len(truth))]
     return np.abs(np.array(found) - [jrf.MatrixMap(m)(points) for m in truth]).max((1, 2))
 
 

@@ -21,7 +21,7 @@ FINER = 0.5**0.5  # nearer to half a spacing than to a whole one
 class Group:
     """Each transform leads from the frame, a grid of square pixels, into one image's world."""
 
-    pyramids: tuple[Pyramid, ...]
+    pyramids: Sequence[Pyramid]
     transforms: tuple[Transform, ...]
     shape: Shape
     model: TransformModel

@@ -11,6 +11,9 @@ from jrf.core.arrays import Box, Floats, Pixels
 from jrf.core.grid import Grid
 from jrf.core.image import Image, all_eight_bit
 from jrf.core.limits import SHORTEST_REGISTERED
+from jrf.core.memory import Budget
+from jrf.core.recent import Recent
+from jrf.core.settings import CHUNKING
 from jrf.core.threads import Workers
 from jrf.errors import InputError
 from jrf.filters import span_of
@@ -18,7 +21,7 @@ from jrf.io.inputs import label, naming
 from jrf.registration.data.group import Group
 from jrf.registration.data.pyramid import Patches, Pyramid
 from jrf.registration.data.windows import Windows
-from jrf.registration.settings import SAMPLING, Context, LevelSettings
+from jrf.registration.settings import KEYFRAMES, SAMPLING, Context, LevelSettings
 from jrf.resampling.overview import overview_of
 from jrf.resampling.settings import RESAMPLING
 
@@ -27,13 +30,16 @@ def build_pyramids(
     images: Sequence[Image],
     channel: int | None,
     context: Context,
-    place: Callable[[list[Pyramid]], Group],
-) -> list[Pyramid]:
+    place: Callable[[Sequence[Pyramid]], Group],
+    budget: Budget,
+) -> Sequence[Pyramid]:
     """Each image's pyramid. `channel` applies to those that have several.
 
     If some are large and lazy, `place` aligns their overviews, to tell which patches to read.
+    If they do not all fit, those that were last used are kept, and the others built again.
     """
-    stretch, offsets = not all_eight_bit(images), {}
+    stretch = not all_eight_bit(images)
+    offsets: dict[int, float] = {}
     method, workers = context.method, context.workers
     channels = [channel if image.n_channels > 1 else None for image in images]
 
@@ -45,12 +51,10 @@ def build_pyramids(
     def first(index: int) -> Pyramid:
         image, own = images[index], channels[index]
         with naming(label(index, image)):
-            _check(image, own)
-            # The overview and patches of a smaller one would take nearly as many pixels.
-            if not image.is_lazy or math.prod(image.shape) <= 4 * RESAMPLING[image.ndim].overview:
+            if not _is_patched(image):
                 image = image.loaded()
                 return build(image.grey(own, offset=image.value_offset(own)), image.affine)
-            small = overview_of(image, own, workers)
+            small = overview_of(image if room == count else _afresh(image), own, workers)
             offsets[index] = small.offset
             return build(small.pixels, image.affine @ small.to_full)
 
@@ -58,17 +62,48 @@ def build_pyramids(
         def grey(box: Box) -> Pixels:
             return images[index].cropped(box).grey(channels[index], offset=offsets[index])
 
+        overview = pyramids[index]
         if index not in offsets:
-            return pyramids[index]
+            return overview
         own = rough.transforms[index](sites)
-        return with_patches(pyramids[index], images[index].grid, own, grey, build, workers)
+        return with_patches(overview, images[index].grid, own, grey, build, workers)
 
-    pyramids = workers.map(first, range(len(images)))
-    if not offsets:
+    for index, image in enumerate(images):
+        with naming(label(index, image)):
+            _check(image, channels[index])
+    count, room = len(images), _room(images, budget)
+    pyramids = workers.map(first, range(count)) if room == count else Recent(first, count, room)
+    if not any(map(_is_patched, images)):
         return pyramids
     rough = place(pyramids)
-    sites = choose_sites(rough, replace(context.coarse, window=7))
-    return [second(index) for index in range(len(images))]
+    some = rough.subset(range(0, count, math.ceil(count / KEYFRAMES.most_at_once)))
+    sites = choose_sites(some, replace(context.coarse, window=7))
+    return list(map(second, range(count))) if room == count else Recent(second, count, room)
+
+
+def _is_patched(image: Image) -> bool:
+    """The overview and patches of a smaller one would take nearly as many pixels as it has."""
+    return image.is_lazy and math.prod(image.shape) > 4 * RESAMPLING[image.ndim].overview
+
+
+def _afresh(image: Image) -> Image:
+    """Without its memo, which would keep its overview."""
+    return image.changed(replace(image.pixels, memo={}))
+
+
+def _room(images: Sequence[Image], budget: Budget) -> int:
+    """How many pyramids to hold. A job that cannot hold those that it fits together is refused."""
+    ndim, count = images[0].ndim, len(images)
+    settings = SAMPLING[ndim]
+    patched = RESAMPLING[ndim].overview + settings.n_patches * settings.patch_side**ndim
+    pixels = [patched if _is_patched(image) else math.prod(image.shape) for image in images]
+    sizes = sorted(4 * each / (1 - 0.5**ndim) for each in pixels)  # float32, at all levels
+    together = count if count <= KEYFRAMES.most_at_once else KEYFRAMES.count + 1
+    besides = count * CHUNKING.image_bytes + sizes[-1]
+    budget.require(sum(sizes[-together:]) + besides, f"Registering these {count} images")
+    if sum(sizes) + besides <= CHUNKING.held_share * budget.limit:
+        return count
+    return together
 
 
 def _check(image: Image, channel: int | None) -> None:

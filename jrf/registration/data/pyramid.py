@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -47,7 +48,7 @@ class Level:
     patches: Patches | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pyramid:
     """Levels whose spacing doubles from one to the next.
 
@@ -124,9 +125,9 @@ class Pyramid:
         return Level(pixels, matrix, sampler)
 
     @cached_property
-    def memo(self) -> dict[int, Any]:
-        """What it has in common with other pyramids, by their ids."""
-        return {}
+    def memo(self) -> "WeakKeyDictionary[Pyramid, Any]":
+        """What it has in common with other pyramids, for as long as those are in memory."""
+        return WeakKeyDictionary()
 
     @cached_property
     def surround(self) -> tuple[Pixels, MatrixMap] | None:

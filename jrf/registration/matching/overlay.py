@@ -20,12 +20,12 @@ def without_overlay(pair: ImagePair, found: PatchMatches) -> PatchMatches:
         return found
     first, second = (np.linalg.solve(view.pyramid.affine, view.matrix) for view in views)
     sample = found.spacing / max(pair.pixels)
-    if id(fixed) not in moving.memo:
+    if fixed not in moving.memo:
         moves = np.abs(geometry.apply(first, ties.source) - geometry.apply(second, ties.target))
         if 4 * (moves.max(1) < sample / 2).sum() <= (found.evidence > 1).sum():
             return found
-        moving.memo[id(fixed)] = fixed, *_overlay(fixed, moving)  # which keeps the id its own
-    _, centres, radius = moving.memo[id(fixed)]
+        moving.memo[fixed] = _overlay(fixed, moving)
+    centres, radius = moving.memo[fixed]
     if not len(centres):
         return found
     gaps = np.abs(geometry.apply(first, found.centres)[:, None] - centres).max(2).min(1)

@@ -1,6 +1,7 @@
 """The ties of a finished fit: each image against the reference, or against those that match it."""
 
-from collections.abc import Callable
+from bisect import bisect, insort
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -127,25 +128,28 @@ class Check:
 
 def check_all(
     count: int, reference: int, score: Callable[[int, Partners], Scored]
-) -> dict[int, Check]:
-    """A tree that grows from the reference, in its order. A sound image may vouch for others."""
-    checks, sound, tried = dict[int, Check](), [reference], dict[int, dict[Partners, Scored]]()
+) -> Iterator[tuple[int, Check]]:
+    """A tree that grows from the reference, in its order. A sound image may vouch for others.
+
+    An image's later check replaces its earlier one. None is kept, since a movie's would not fit.
+    """
+    sound, settled, tried = [reference], {reference}, dict[int, dict[Partners, float]]()
     order = sorted(range(count), key=lambda index: abs(index - reference))[1:]
     # The second sweep gives an image the partners that were found after its turn.
-    for image in order * 2:
-        if image in sound or (image in checks and checks[image].scored.sure):
-            continue
-        own = tried.setdefault(image, {})
-        for partners in choices(image, sound, reference):
+    for image in (each for each in order * 2 if each not in settled):
+        own, fresh = tried.setdefault(image, {}), dict[Partners, Scored]()
+        at, reach = bisect(sound, image), MATCHING[2].partners
+        near = dict.fromkeys([reference, *sound[max(at - reach, 0) : at + reach]])
+        for partners in choices(image, list(near), reference):
             if partners not in own:
-                own[partners] = score(image, partners)
-            if own[partners].sure:
+                found = fresh[partners] = score(image, partners)
+                own[partners] = np.inf if found.sure else found.score
+            if own[partners] == np.inf:
                 break
-        partners = max(own, key=lambda each: np.inf if own[each].sure else own[each].score)
-        if image not in checks or checks[image].partners != partners:
-            checks.pop(image, None)
-            best = own[partners]
-            checks[image] = Check.of(partners, best if best.sure else best.completed())
-            if checks[image].sound:
-                sound.append(image)
-    return checks
+        if best := fresh.get(partners := max(own, key=own.__getitem__)):
+            check = Check.of(partners, best if best.sure else best.completed())
+            if check.sound:
+                insort(sound, image)
+            if check.sound or check.scored.sure:
+                settled.add(image)
+            yield image, check

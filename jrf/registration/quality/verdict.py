@@ -1,7 +1,7 @@
 """Whether each image's alignment can be trusted, and if not, where it is off and what to try."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -111,24 +111,39 @@ def tie_points(found: ResidualMap, reference: View) -> TiePoints:
     return TiePoints(points.round(3), residuals.round(3), found.lengths[usable] <= near)
 
 
+@dataclass(frozen=True)
+class Assessment:
+    """What the ties say of a group. `wanted` is the widest matrix model that an image asks for."""
+
+    verdicts: tuple[Verdict, ...]
+    ties: tuple[TiePoints, ...]
+    wanted: int
+
+
 def judge(
-    views: list[View],
+    views: Sequence[View],
     reference: int,
-    checks: Mapping[int, Check],
+    checks: Iterable[tuple[int, Check]],
     errors: Floats,
     coarse: CoarseAlignment,
     motions: Collection[str] | None,
-) -> list[Verdict]:
+) -> Assessment:
     """An image needs a chain of sound ties to the reference, and a small error.
 
     `errors` are the fit's own, to the reference, in pixels of the frame. `motions` are those of the
     fitted model, or None if it is not a matrix.
     """
-    matched, sure = ({i: x for x in each for i in x} for each in (coarse.components, coarse.sure))
+    matched, sure = (
+        {i: x for x in map(set, each) for i in x} for each in (coarse.components, coarse.sure)
+    )
     centre, found = views[reference].box.mean(0), {reference: Verdict("ok", 0.0, REFERENCE)}
-    sizes = [view.pixel(centre) for view in views]
+    ties, wanted, size = (
+        [TiePoints.none(len(centre))] * len(views),
+        {},
+        views[reference].pixel(centre),
+    )
     chained = {reference: 0.0}  # what the ties show, summed along the chain, in the frame
-    for index, check in checks.items():
+    for index, check in checks:
         partner, scored, own = check.partners[0], check.scored, errors[index]
         before = min(chained[i] for i in check.partners)
         chained[index] = math.hypot(check.error * check.finest.pixel, before)
@@ -136,7 +151,7 @@ def judge(
             # Where intensities are too faint to tell the fit's error, the ties still bound it.
             same = check.selection.under(motions)
             own = min(own, math.hypot(same.misfit, same.error) * check.finest.pixel)
-        error = math.hypot(own, chained[index]) / max(sizes[index], sizes[reference])
+        error = math.hypot(own, chained[index]) / max(scored.pair.moving.pixel(centre), size)
         # A field can make any two images agree, so it must have matched before it had one.
         plausible = scored.plausible or scored.outline > MATCHING[len(centre)].plausible
         seen = (scored.sure and motions) or (plausible and reference in matched[index])
@@ -158,8 +173,10 @@ def judge(
             verdict = Verdict("doubtful", max(error, QUALITY.largest_error), PARTIAL)
         else:
             verdict = Verdict("ok", error, "Its ties agree with the group's.")
-        found[index] = verdict
-    return [found[index] for index in range(len(views))]
+        found[index], ties[index] = verdict, tie_points(check.shown, views[reference])
+        wanted[index] = check.wanted if motions and scored.sure and not check.clean else 0
+    verdicts = tuple(found[index] for index in range(len(views)))
+    return Assessment(verdicts, tuple(ties), max(wanted.values()))
 
 
 def _too_simple(
