@@ -6,8 +6,10 @@ from jrf.api.mosaic import mosaic as mosaic
 from jrf.api.register import register as register
 from jrf.api.result import Result as Result
 from jrf.api.result import load as load
+from jrf.api.sharpen import sharpen as sharpen
 from jrf.batches.job import Outcome as Outcome
 from jrf.batches.run import batch as batch
+from jrf.core.fused import Fused as Fused
 from jrf.core.grid import Grid as Grid
 from jrf.core.image import Header as Header
 from jrf.core.image import Image as Image

@@ -148,6 +148,31 @@ def correlate(
     return out
 
 
+def smooth(image: Pixels, sigma: float, workers: Workers = SERIAL) -> Pixels:
+    """Apply a Gaussian filter, with mirrored borders.
+
+    Parameters
+    ----------
+    image : ndarray of float32
+        2-D or 3-D, and C-contiguous.
+    sigma : float
+        In pixels. The filter reaches three times as far.
+    workers : Workers, optional
+        The threads to use.
+
+    Returns
+    -------
+    smoothed : ndarray of float32
+        Of the same shape.
+
+    Examples
+    --------
+    >>> round(float(smooth(np.pad(np.ones((1, 1), "f4"), 5), 1)[5, 5]), 2)
+    0.16
+    """
+    return correlate(image, [gaussian(sigma, max(round(3 * sigma), 1))] * image.ndim, workers)
+
+
 def reduce(
     image: Pixels,
     workers: Workers = SERIAL,

@@ -13,6 +13,7 @@ import numpy as np
 import pluggy
 
 from jrf.core.arrays import Box, Floats, Pixels, Shape
+from jrf.core.fused import Fused
 from jrf.core.grid import Grid
 from jrf.core.image import Image
 from jrf.core.method import Method
@@ -27,8 +28,9 @@ hookspec = pluggy.HookspecMarker("jrf")
 hookimpl = pluggy.HookimplMarker("jrf")
 """Marks a plugin's function as one of the hooks below, whose name it must have."""
 
-# Like `FusionRule.fuse`, for the sources in one box of the scene.
-ChunkFusion = Callable[[Pixels, Box, Workers], Pixels]
+# Like `FusionRule.fuse`, for the sources in one box of the scene. If the rule's `has_maps` is true,
+# it gives the same grey levels as a `jrf.Fused`.
+ChunkFusion = Callable[[Pixels, Box, Workers], Pixels | Fused]
 
 
 @runtime_checkable
@@ -695,7 +697,9 @@ class Scene(Protocol):
     def coarse(self) -> Pixels:
         """(n_sources, ...): nearly the sources at level `depth`, with what is missing filled in."""
 
-    def sample(self, workers: Workers, *, filled: bool = True) -> Pixels:
+    def sample(
+        self, workers: Workers, *, filled: bool = True, boxes: Sequence[Box] | None = None
+    ) -> Pixels:
         """Take patches from all over the scene.
 
         Parameters
@@ -704,6 +708,9 @@ class Scene(Protocol):
             The threads to use.
         filled : bool, default True
             Whether to fill in what is missing. Otherwise it stays NaN.
+        boxes : sequence of tuple of slice, optional
+            The patches to take, of one shape, and then not `filled`. Such a sample is the same
+            whether or not the scene is fused by chunk.
 
         Returns
         -------
@@ -830,6 +837,10 @@ class PhysicalRule(Protocol):
     to_indices, grid, workers)``, which is shown the whole sources, lazy if they are large, and
     returns the rule that then combines each chunk.
 
+    A rule of any kind may have ``with_family(family)`` for the option `mixture`, and
+    ``numbered(places, count)``, which is told where each source is in the user's list of so many
+    images. Both return the rule.
+
     Examples
     --------
     >>> import jrf
@@ -872,7 +883,7 @@ class PhysicalRule(Protocol):
         -------
         combined : Image
             Of the grid's shape, with a type, channels and meaning that are the same in each chunk.
-            jrf gives it the grid's coordinates.
+            jrf gives it the grid's coordinates. A `jrf.Fused` also has maps and figures.
         """
 
 

@@ -50,6 +50,9 @@ def all_finite(values: Pixels) -> bool: ...
 def warp(
     source: Pixels, places: Places, cubic: bool, margin: float, out: Array, part: int, parts: int
 ) -> None: ...
+def resample_axis(
+    source: Pixels, firsts: Array, taps: Pixels, out: Pixels, part: int, parts: int
+) -> None: ...
 def warp_rounded(
     source: Array,
     places: Places,
@@ -157,6 +160,20 @@ def add_expanded(
     coarse: Pixels, low: float, high: float, fine: Pixels, part: int, parts: int
 ) -> None: ...
 def fill_expanded(coarse: Pixels, fine: Pixels, part: int, parts: int) -> None: ...
+def table_squares() -> list[float]: ...
+def gain_costs(
+    pair: Pixels, variance: Pixels, table: Pixels, out: Pixels, part: int, parts: int
+) -> None: ...
+def gain_derivatives(
+    pair: Pixels,
+    variance: Pixels,
+    table: Pixels,
+    chances: Pixels,
+    weights: Pixels,
+    sums: Pixels,
+    part: int,
+    parts: int,
+) -> None: ...
 def sage_step(
     sources: Pixels,
     fused: Pixels,

@@ -13,6 +13,8 @@ from .costs.intensity import JointIntensity
 from .families import Gaussian, StudentT
 from .formats import FORMATS
 from .fusion.default import DefaultRule
+from .fusion.estimate import Estimate
+from .fusion.focus import Focus
 from .fusion.simple import Laplacian, Mean
 from .matchers.fourier import Fourier
 from .matchers.grid import Grid
@@ -62,6 +64,8 @@ def jrf_matchers() -> Mapping[str, Callable[..., jrf.Matcher]]:
 def jrf_fusion_rules() -> Mapping[str, Callable[..., jrf.FusionRule | jrf.PhysicalRule]]:
     return {
         "default": DefaultRule,
+        "estimate": Estimate,
+        "focus": Focus,
         "sage": partial(Sage, Formation(StudentT())),
         # The papers' baseline SS: the formation model alone, on Laplacian coefficients.
         "statistical": partial(Sage, Formation(Gaussian(), n_components=0), coefficients=True),

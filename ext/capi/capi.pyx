@@ -12,9 +12,11 @@ from types import SimpleNamespace
 import numpy as np
 
 import jrf
+from jrf import registry
 from jrf.errors import InputError, without_warnings
 from jrf.core.image import Image
 from jrf.core.limits import check_shape
+from jrf.hookspecs import jrf_fusion_rules
 from jrf.io.inputs import index_into
 from jrf.io.inputs import naming
 
@@ -181,6 +183,17 @@ cdef api int call_get_fused(const void *result, jrf_image *out) except -1:
     return _held(result).give(None, _held(result).value.fused, out)
 
 
+cdef api int call_get_map(const void *result, const char *name, jrf_image *out) except -1:
+    return _held(result).give(_text(name), _map(_held(result).value.fused, name), out)
+
+
+cdef _map(fused, const char *name):
+    _require(name, "name")
+    if _text(name) not in fused.maps:
+        raise InputError(f"The fusion rule gave no map called {_text(name)!r}.")
+    return fused.maps[_text(name)]
+
+
 cdef api int call_apply(
     const void *result, int source, const jrf_image *image, const char *interpolation,
     const jrf_image *out,
@@ -202,14 +215,45 @@ cdef api int call_load(const char *folder, void **result) except -1:
     return _hand_over(jrf.load(_text(folder)), result)
 
 
+cdef _fused(const jrf_image *images, int count, const jrf_options *o):
+    o = o if o else &DEFAULTS
+    group = _images(images, count, "images")
+    options = {
+        "rule": _text(o.fusion),
+        "mixture": _text(o.mixture),
+        "weights": _doubles(o.weights, (len(group),)),
+        "polarity": o.polarity,
+    }
+    if not hasattr(registry.get(jrf_fusion_rules, options["rule"] or "default"), "with_family"):
+        del options["mixture"]  # which is then the registration's
+    return jrf.fuse(group, **_given(o, options))
+
+
 cdef api int call_fuse(
     const jrf_image *images, int count, const jrf_options *o, const jrf_image *out
 ) except -1:
-    o = o if o else &DEFAULTS
-    group = _images(images, count, "images")
-    weights = _doubles(o.weights, (len(group),))
-    options = {"rule": _text(o.fusion), "weights": weights, "polarity": o.polarity}
-    return _fill(out, jrf.fuse(group, **_given(o, options)))
+    return _fill(out, _fused(images, count, o))
+
+
+cdef api int call_fuse_with_map(
+    const jrf_image *images, int count, const jrf_options *o, const jrf_image *out,
+    const char *name, const jrf_image *map,
+) except -1:
+    fused = _fused(images, count, o)
+    _fill(map, _map(fused, name))
+    return _fill(out, fused)
+
+
+cdef api int call_sharpen(
+    const jrf_image *image, const jrf_image *guides, int count, int align, const jrf_options *o,
+    const jrf_image *out, jrf_trust *status,
+) except -1:
+    given = _image(image, "image"), _images(guides, count, "guides")
+    options = _given(o if o else &DEFAULTS, {"register": align != 0})
+    sharp = without_warnings(jrf.sharpen, *given, **options)
+    if status:
+        status[0] = TRUST[sharp.figures["verdict"][0]]
+    return _fill(out, sharp)
 
 
 cdef api int call_score(

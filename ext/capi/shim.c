@@ -18,11 +18,16 @@
     (a, b, c, d, e, f)) \
   X(get_aligned, (const jrf_result *a, int b, jrf_image *c), (a, b, c)) \
   X(get_fused, (const jrf_result *a, jrf_image *b), (a, b)) \
+  X(get_map, (const jrf_result *a, const char *b, jrf_image *c), (a, b, c)) \
   X(apply, (const jrf_result *a, int b, const jrf_image *c, const char *d, const jrf_image *e), \
     (a, b, c, d, e)) \
   X(save, (const jrf_result *a, const char *b, int c), (a, b, c)) \
   X(load, (const char *a, jrf_result **b), (a, b)) \
   X(fuse, (const jrf_image *a, int b, const jrf_options *c, const jrf_image *d), (a, b, c, d)) \
+  X(fuse_with_map, (const jrf_image *a, int b, const jrf_options *c, const jrf_image *d, \
+    const char *e, const jrf_image *f), (a, b, c, d, e, f)) \
+  X(sharpen, (const jrf_image *a, const jrf_image *b, int c, int d, const jrf_options *e, \
+    const jrf_image *f, jrf_trust *g), (a, b, c, d, e, f, g)) \
   X(score, (const jrf_image *a, int b, const jrf_image *c, const char *d, \
     const jrf_options *e, double *f), (a, b, c, d, e, f)) \
   X(stitch, (const jrf_image *a, int b, const jrf_options *c, jrf_mosaic **d), (a, b, c, d)) \

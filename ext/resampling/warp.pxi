@@ -363,3 +363,36 @@ def spline_at(
     _require(min(grid.shape[grid.first_axis], grid.shape[1], grid.shape[2]) > 4, "spline")
     with nogil:
         _at_points(&grid, &indices[0, 0], out.shape[0], True, 3e38, &out[0])
+
+
+def resample_axis(
+    const float[:, :, ::1] source not None, const int32_t[::1] firsts not None,
+    const float[:, ::1] taps not None, float[:, :, ::1] out not None, Py_ssize_t part,
+    Py_ssize_t parts,
+):
+    """Along the middle axis, output i is the sum of up to four values from `firsts[i]` on."""
+    cdef Py_ssize_t n = firsts.shape[0], count = taps.shape[1], width = source.shape[2], row, i, k
+    _require_shape(out.shape, (source.shape[0], n, width), "out")
+    _require(taps.shape[0] == n and count in (2, 4), "taps")
+    for i in range(n):
+        _require(0 <= firsts[i] <= source.shape[1] - count, "places")
+    _require_part(part, parts)
+    cdef Py_ssize_t n_rows = out.shape[0] * (n if width > 1 else 1)
+    cdef const float *rows[4]
+    cdef const float *at
+    cdef const float *own
+    cdef float *line
+    with nogil:
+        for row in range(n_rows * part // parts, n_rows * (part + 1) // parts):
+            if width > 1:
+                i = row % n
+                for k in range(count):
+                    rows[k] = &source[row // n, firsts[i] + k, 0]
+                _weighted_rows(rows, &taps[i, 0], count, width, &out[row // n, i, 0])
+                continue
+            rows[0], line = &source[row, 0, 0], &out[row, 0, 0]
+            for i in range(n):
+                at, own = rows[0] + firsts[i], &taps[0, 0] + i * count
+                line[i] = own[0] * at[0] + own[1] * at[1]
+                if count == 4:
+                    line[i] += own[2] * at[2] + own[3] * at[3]

@@ -1,38 +1,46 @@
 """`jrf.fuse`, and the measures of a fusion."""
 
+import os
 from collections.abc import Iterable
+from typing import Any, cast
 
-from jrf import hookspecs, registry
+from jrf.core.fused import Fused
 from jrf.core.image import Image
 from jrf.core.meaning import Meaning
 from jrf.core.memory import Budget, Memory
 from jrf.core.threads import Progress, Workers
 from jrf.fusion.quality import METRICS, most_similar, scores, stacked_levels
 from jrf.fusion.scene import fuse_any
-from jrf.fusion.sources import Source, arranged
-from jrf.hookspecs import Metric, Rule
+from jrf.fusion.sources import Source, arranged, rule_for
+from jrf.hookspecs import Family, Metric, Rule
 from jrf.io import inputs
+from jrf.io.bands import planes
+from jrf.io.files import read_frames
 from jrf.io.inputs import ImageLike
 
 
 def fuse(
-    images: Iterable[ImageLike],
+    images: Iterable[ImageLike] | Image | str | os.PathLike[str],
     *,
     rule: str | Rule = "default",
+    mixture: str | Family | None = None,
     weights: Iterable[float] | None = None,
     polarity: int = 0,
     threads: int | None = None,
     max_memory: Memory = None,
     progress: Progress | None = None,
-) -> Image:
+) -> Fused:
     """Fuse two or more images that are already aligned.
 
     Parameters
     ----------
     images : iterable of array_like or path or Image
-        Two or more images of one spatial shape, 2-D or 3-D.
+        Two or more images of one spatial shape, 2-D or 3-D. The rule "focus" also takes a z-stack,
+        as one `Image` or file.
     rule : str or FusionRule or PhysicalRule, default "default"
-        "default", "sage", "statistical", "laplacian", "mean", or a plugin's rule.
+        "default", "estimate", "focus", "mean", "sage", "statistical", "laplacian", or a plugin's.
+    mixture : str or Family, optional
+        The family of the noise, for "estimate" and the papers' rules.
     weights : iterable of float, optional
         For each image, how much it counts: 0 or more. An image with 0 is left out. Other unequal
         weights need a `WeighingRule`, such as "default" or "mean".
@@ -49,7 +57,7 @@ def fuse(
 
     Returns
     -------
-    fused : Image
+    fused : Fused
         On the first image's grid. If all images are ``uint8``, they are fused as they are, into
         ``uint8``. Otherwise each is stretched by a robust range, and the result is ``float32`` from
         0 to 1. RGB sources keep their colours. A pixel is missing only where every source is.
@@ -68,10 +76,14 @@ def fuse(
     >>> fused, int(fused.pixels[0, 0])
     (<jrf.Image 32 x 32 uint8>, 80)
     """
-    chosen, budget = registry.get(hookspecs.jrf_fusion_rules, rule), Budget.of(max_memory)
+    chosen, budget = rule_for(rule, mixture), Budget.of(max_memory)
     with Workers(threads, progress) as workers:
         workers.report("Reading", 0.0)
-        group = inputs.as_group(images, workers, most=budget.pixels)
+        if getattr(chosen, "by_plane", False) and isinstance(images, str | os.PathLike):
+            images = read_frames(images, max_memory=max_memory, by_plane=True)
+        elif getattr(chosen, "by_plane", False) and isinstance(images, Image):
+            images = planes(images)
+        group = inputs.as_group(cast(Any, images), workers, most=budget.pixels)
         sources = [Source(image, inputs.label(index, image)) for index, image in enumerate(group)]
         inputs.require_one_grid(group, [source.label for source in sources])
         kept = arranged(sources, weights, polarity)

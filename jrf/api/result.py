@@ -7,22 +7,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from jrf import hookspecs, registry
+from jrf.core.fused import Fused, for_each
 from jrf.core.image import Image
 from jrf.core.memory import Budget
 from jrf.core.threads import Workers
 from jrf.errors import InputError, warn_of_alignment
-from jrf.formation import Fields
-from jrf.fusion.sage import Continuation
+from jrf.fusion.sage import Sage
 from jrf.fusion.scene import fuse_any
-from jrf.fusion.sources import Source, arranged
-from jrf.hookspecs import Rule
+from jrf.fusion.sources import Source, arranged, rule_for
+from jrf.hookspecs import Family, Rule
 from jrf.io import atomic, inputs
 from jrf.io.formats import Format
 from jrf.io.inputs import ImageLike
 from jrf.output.folder import Contents, save_record
 from jrf.output.storage import read_record
-from jrf.registration.record import Model, Record
+from jrf.registration.record import Model, Record, fields_of
 from jrf.report import pages
 from jrf.resampling.frames import move_frames
 from jrf.resampling.resample import Interpolation
@@ -105,34 +104,37 @@ class Result(Record):
         return f"<jrf.Result: {', '.join(verdict.status for verdict in self.verdicts)}>"
 
     @cached_property
-    def fused(self) -> Image:
+    def fused(self) -> Fused:
         """One image of all that did not fail, on the outputs' grid. Computed on first use."""
         if self.images is None:
-            return self._read(None)
+            return for_each(self._read(None), lambda image: image)
         if self.settings.fusion is None and self.fitted.formation is not None:
-            return self._estimate[0]
+            return self._estimate
         return self.fuse(rule=self.settings.fusion or "default")
 
     @cached_property
     def model(self) -> Model:
         """The mixtures that EM fitted, as a `Model`."""
-        if self.images is None or self.fitted.formation is None:
+        if self.fitted.formation is None or self.images is None:
             return self.fitted
-        return replace(self.fitted, estimate=lambda: self._estimate[1])
+        return replace(self.fitted, estimate=lambda: fields_of(self._estimate))
 
     def fuse(
         self,
         *,
         rule: str | Rule = "default",
+        mixture: str | Family | None = None,
         weights: Iterable[float] | None = None,
         polarity: int | None = None,
-    ) -> Image:
+    ) -> Fused:
         """Fuse the images that did not fail, with other options than `fused` has.
 
         Parameters
         ----------
         rule : str or FusionRule or PhysicalRule, default "default"
-            "default", "sage", "statistical", "laplacian", "mean", or a plugin's rule.
+            "default", "estimate", "focus", "mean", "sage", "statistical", "laplacian", or another.
+        mixture : str or Family, optional
+            The family of the noise, for "estimate" and the papers' rules.
         weights : iterable of float, optional
             For each image, how much it counts: 0 or more. An image with 0 is left out. Other
             unequal weights need a `WeighingRule`, such as "default" or "mean".
@@ -141,7 +143,7 @@ class Result(Record):
 
         Returns
         -------
-        fused : Image
+        fused : Fused
             On the outputs' grid, with the type and scale that `jrf.fuse` gives.
 
         Examples
@@ -152,8 +154,7 @@ class Result(Record):
         >>> result.fuse(rule="mean", weights=[2, 1])
         <jrf.Image 93 x 128 float32>
         """
-        chosen = registry.get(hookspecs.jrf_fusion_rules, rule)
-        sources = []
+        chosen, sources = rule_for(rule, mixture), []
         for index, image in enumerate(self.images or self.aligned):
             moved = self.images is not None and not self._is_in_place(index)
             to_index = self.route(index).to_source if moved else None
@@ -276,14 +277,20 @@ class Result(Record):
             return pages.summary(self, None)
 
     @cached_property
-    def _estimate(self) -> tuple[Image, Fields]:
+    def _estimate(self) -> Fused:
         """The registration's EM, carried on from its windows to every pixel."""
-        assert self.fitted.formation is not None
-        kept = sorted(self.kept, key=lambda index: index != self.reference)
-        rule = Continuation(
-            self.fitted.formation, self.fitted.members, kept, self.settings.method, len(self.grids)
+        formation, members, method = (
+            self.fitted.formation,
+            self.fitted.members,
+            self.settings.method,
         )
-        return self.fuse(rule=rule), rule.fields[0]
+        assert formation is not None
+        kept = sorted(self.kept, key=lambda index: index != self.reference)
+        if sorted(members) == sorted(kept):
+            formation = formation.reordered([members.index(index) for index in kept])
+        else:
+            formation = replace(formation, joint=None)
+        return self.fuse(rule=Sage(formation, method.window, coefficients=method.coefficients))
 
 
 def load(path: str | os.PathLike[str]) -> Result:

@@ -12,6 +12,7 @@ from jrf.cli.fuse import fuse, score
 from jrf.cli.mosaic import mosaic
 from jrf.cli.move import apply, points
 from jrf.cli.register import register
+from jrf.cli.sharpen import sharpen
 
 app = typer.Typer(
     help="Align images of one scene from different sensors, fuse them, and stitch tiles.",
@@ -21,7 +22,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, register, apply, points, fuse, score, mosaic, batch, plugins, config):
+for command in (
+    demo,
+    register,
+    apply,
+    points,
+    fuse,
+    sharpen,
+    score,
+    mosaic,
+    batch,
+    plugins,
+    config,
+):
     app.command()(command)
 
 

@@ -17,6 +17,10 @@ def fuse(
     files: Sources,
     output: o.OutputFile,
     rule: Annotated[str, Option(help=f"{o.RULES}.")] = "default",
+    mixture: Annotated[
+        str | None,
+        Option(help="The noise, for estimate and sage: student-t, gaussian or a plugin's."),
+    ] = None,
     weight: Annotated[
         list[float] | None, Option(help="How much a file counts. Give one for each, in order.")
     ] = None,
@@ -26,6 +30,12 @@ def fuse(
     origins: Annotated[
         Path | None, Option("--map", help="Also write each region's source, as its place from 0.")
     ] = None,
+    depth: Annotated[
+        Path | None, Option(help="With the rule focus, also write the plane that is in focus.")
+    ] = None,
+    uncertainty: Annotated[
+        Path | None, Option(help="With the rule estimate, also write its standard deviation.")
+    ] = None,
     threads: o.Threads = None,
     max_memory: o.MaxMemory = None,
     overwrite: o.Overwrite = False,
@@ -34,34 +44,48 @@ def fuse(
     """Fuse images that are already aligned.
 
     \b
-    Example:
+    Examples:
       jrf fuse thermal.png visible.jpg -o fused.png --weight 2 --weight 1
+      jrf fuse stack.tif --rule focus -o sharp.tif --depth depth.tif
     """
     from jrf import hookspecs, registry
     from jrf.core.memory import Budget
     from jrf.io.atomic import staged
     from jrf.io.files import encode, read_within
 
-    targets = [output, origins] if origins else [output]
+    maps = {name: x for name, x in (("depth", depth), ("uncertainty", uncertainty)) if x}
+    targets = [output, *maps.values(), *([origins] if origins else [])]
     with terminal.working(quiet=quiet) as progress:
         for target in targets:
             o.check_new(target, overwrite=overwrite)
         with staged(targets, protected=files) as drafts:
             progress("Fusing", 0.1)
-            most = Budget.of(max_memory).pixels / len(files)
+            chosen = registry.get(hookspecs.jrf_fusion_rules, rule)
+            if len(files) == 1 and getattr(chosen, "by_plane", False):
+                images = jrf.read_frames(files[0], max_memory=max_memory, by_plane=True)
+            else:
+                images = [read_within(x, Budget.of(max_memory).pixels / len(files)) for x in files]
             first = o.place(polarity, files, "--polarity")
-            images = [read_within(file, most) for file in files]
-            options = o.forwarded(context, jrf.fuse, weights=weight, polarity=first)
-            fused = jrf.fuse(images, **options)
+            fused = jrf.fuse(
+                images, **o.forwarded(context, jrf.fuse, weights=weight, polarity=first)
+            )
             progress("Writing", 0.8)
-            own_units = isinstance(registry.get(hookspecs.jrf_fusion_rules, rule), jrf.PhysicalRule)
+            own_units = isinstance(chosen, jrf.PhysicalRule)
             encode(fused if own_units else _storable(fused, output), drafts[0])
+            for name, draft in zip(maps, drafts[1:], strict=False):
+                if name not in fused.maps:
+                    raise jrf.InputError(f"The rule {rule} gave no {name} map.")
+                encode(fused.maps[name], draft)
             if origins:
                 places = jrf.source_map(images, fused, threads=threads)
-                kind = "u1" if len(files) < 256 else "u2"
-                encode(places.changed(places.pixels.astype(kind)), drafts[1])
+                kind = "u1" if len(images) < 256 else "u2"
+                encode(places.changed(places.pixels.astype(kind)), drafts[-1])
     if not quiet:
         terminal.say(f"Wrote {' and '.join(map(str, targets))}")
+        for file, noise in zip(files, fused.figures.get("noise", ()), strict=False):
+            terminal.say(
+                f"Noise of {file}: {', '.join(f'{x:.4g}' for x in noise or ()) or 'unused'}"
+            )
 
 
 def score(

@@ -9,7 +9,7 @@ from typer import Context, Option
 
 from jrf.errors import InputError
 
-RULES = "default, sage, statistical, laplacian, mean, or a plugin's"
+RULES = "default, estimate, focus, mean, sage, statistical, laplacian, or a plugin's"
 TRANSFORMS = "auto, translation, rigid, similarity, affine, homography, bspline, or a plugin's"
 
 Transform = Annotated[str, Option(help=f"{TRANSFORMS}.")]

@@ -74,16 +74,17 @@ def register(
         single = len(files) == 1
         bands = located(files[0])[0].name if single else stack
         contents = folder.Contents(not no_fuse, bands, header_only, export, True, cast(Any, format))
+        rule = registry.get(hookspecs.jrf_fusion_rules, fusion or "default")
+        by_plane = getattr(rule, "by_plane", False)
         with jrf.Workers(threads) as workers:
             images = (
-                jrf.read_frames(files[0], max_memory=max_memory)
+                jrf.read_frames(files[0], max_memory=max_memory, by_plane=by_plane)
                 if single
                 else inputs.as_group(files, workers, most=Budget.of(max_memory).pixels)
             )
         if nodata is not None:
             images = [image.changed(nodata=nodata, path=image.path) for image in images]
         if not no_fuse:  # a fusion that cannot fit is refused before the registration
-            rule = registry.get(hookspecs.jrf_fusion_rules, fusion or "default")
             room_for(
                 images, min((x.shape for x in images), key=math.prod), rule, Budget.of(max_memory)
             )

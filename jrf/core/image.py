@@ -339,7 +339,7 @@ class Image:
             meaning = replace(meaning, channels=(), times=()).with_nodata(self.nodata)
         parts = {key: changes.pop(key) for key in MEANING_PARTS if key in changes}
         changes["meaning"] = _with(changes.get("meaning") or meaning, parts)
-        kept = {key: value for key, value in vars(self).items() if key != "pixels"}
+        kept = {key: getattr(self, key) for key in self.__dataclass_fields__ if key != "pixels"}
         return Image(pixels, **{**kept, "path": None, **changes})
 
     def cropped(self, box: Box) -> "Image":

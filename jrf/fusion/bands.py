@@ -24,11 +24,11 @@ def fuse_bands(
     combine: Callable[[Pixels], Pixels],
     workers: Workers,
     depth: int | None = None,
-    base: Pixels | None = None,
+    base: Pixels | Callable[[Pixels], Pixels] | None = None,
 ) -> Pixels:
     """Combine the sources' details (n_sources, *shape) at each level, and average what is left.
 
-    The sources are overwritten. `base` is the fusion at level `depth`, if that is known.
+    The sources are overwritten. `base` is the fusion at level `depth`, or what makes it.
     """
     fine, bands = sources, []
     for _ in range(n_bands(sources.shape[1:], 8) if depth is None else depth):
@@ -37,28 +37,32 @@ def fuse_bands(
             filters.add_expanded(-level, source, UNBOUNDED, workers)
         bands.append(combine(fine))
         fine = coarse
+    base = base(fine) if callable(base) else base
     return _collapse(fine.mean(0) if base is None else base, bands, UNBOUNDED, workers)
-
-
-def salient(sources: Pixels, workers: Workers) -> Pixels:
-    """At each level, the posterior mean of beta times each source's detail, from 0 to 255.
-
-    It is the start for a fit in windows, which cannot set the low frequencies. Where sources show
-    one structure with opposite contrast, the earliest sets the polarity.
-    """
-    depth, weights = n_bands(sources.shape[1:], 4), np.ones(len(sources), np.float32)
-    return Salience(sources, weights).deeper(depth, workers).collapsed(workers)
 
 
 @dataclass(frozen=True)
 class Salience:
-    """`salient` under way: the bands so far, and the sources and their energies below those."""
+    """At each level of a pyramid, the posterior mean of beta times each source's detail.
+
+    It has the bands so far, and the sources and their energies below those.
+    """
 
     sources: Pixels
     weights: Pixels
     ranks: Pixels | None = None
     carried: Pixels | None = None
     bands: tuple[Pixels, ...] = ()
+
+    @classmethod
+    def unstacked(cls, stacked: Pixels, weights: Pixels, ranks: Pixels | None) -> "Salience":
+        count = len(weights)
+        return cls(stacked[:count], weights, ranks, stacked[count : 2 * count])
+
+    def stacked(self) -> Pixels:
+        """What the deeper bands need, as one array that a scene can gather."""
+        assert self.carried is not None
+        return np.concatenate([self.sources, self.carried])
 
     def deeper(self, depth: int, workers: Workers) -> "Salience":
         """With that many more bands."""
@@ -118,6 +122,12 @@ def strongest(details: Pixels) -> Pixels:
 
 def reduced(stack: Pixels, workers: Workers) -> Pixels:
     return np.stack([filters.reduce(image, workers) for image in stack])
+
+
+def at_level(stack: Pixels, depth: int, workers: Workers) -> Pixels:
+    for _ in range(depth):
+        stack = reduced(stack, workers)
+    return stack
 
 
 def _collapse(

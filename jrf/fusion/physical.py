@@ -1,13 +1,14 @@
 """Fusion by a `jrf.PhysicalRule`, whose sources keep their grids, bands and units."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from jrf.core import lazy
 from jrf.core.arrays import Box, Pixels, Shape
+from jrf.core.fused import Fused, by_chunk, for_each
 from jrf.core.grid import Grid
 from jrf.core.image import Image
 from jrf.core.meaning import Channel, Meaning
@@ -21,10 +22,12 @@ from jrf.hookspecs import PhysicalRule
 from jrf.resampling.resample import aligned_planes, assembled, store
 from jrf.resampling.route import shrinkage
 
+ALIGNMENT = 16  # of a chunk's corner, so that its pyramid is a part of the whole grid's
+
 
 def combine_any(
     sources: Sequence[Source], grid: Grid, rule: PhysicalRule, workers: Workers, budget: Budget
-) -> Image:
+) -> Fused:
     """Combine onto a grid. If the sources are too large, the result is lazy."""
     reads = [shrinkage(each.to_index, grid.shape) if each.to_index else 1 for each in sources]
     cost = sum(max(read, 1) * x.image.n_channels for read, x in zip(reads, sources, strict=True))
@@ -34,29 +37,30 @@ def combine_any(
     if hasattr(rule, "survey"):
         rule = rule.survey([x.image for x in sources], [x.to_index for x in sources], grid, workers)
 
-    def combined(parts: Sequence[Source], part: Grid, own: Workers) -> Image:
+    def combined(parts: Sequence[Source], part: Grid, own: Workers) -> Fused:
         found = rule.combine([x.image for x in parts], [x.to_index for x in parts], part, own)
         if found.shape != part.shape:
             raise InputError(
                 f"The fusion rule returned the shape {found.shape} instead of {part.shape}."
             )
-        return found.changed(**grid.placement, name=None)
+        return for_each(found, lambda image: image.changed(**grid.placement, name=None))
 
     if fits and not any(source.image.is_lazy for source in sources):
         return combined(sources, grid, workers)
 
-    def make(box: Box) -> Image:
-        outer = lazy.widened(box, rule.margin, grid.shape)
+    def fuse(box: Box) -> Fused:
         with Workers(workers.count) as own:
-            parts = own.map(lambda source: source.part(outer), sources)
-            whole = combined(parts, replace(grid, shape=lazy.shape_of(outer)), own)
-        return whole.cropped(lazy.within(box, outer))
+            parts = own.map(lambda source: source.part(box), sources)
+            return combined(parts, replace(grid, shape=lazy.shape_of(box)), own)
+
+    def around(box: Box) -> Box:
+        return lazy.widened(box, rule.margin, grid.shape, ALIGNMENT if rule.margin else 1)
 
     unit = (FUSION[len(grid.shape)].unit,) * len(grid.shape)
     chunk = budget.plan(grid.shape, math.ceil(cost), unit, rule.margin)
-    model = make(tuple(slice(0, min(2, length)) for length in grid.shape))
-    found = model.computed(grid, make, chunk)
-    return found.loaded() if fits else found
+    model = fuse(around(tuple(slice(0, min(2, length)) for length in grid.shape)))
+    found = by_chunk(model, grid, chunk, around, fuse)
+    return for_each(found, Image.loaded) if fits else found
 
 
 def band_by_band(
@@ -71,11 +75,21 @@ def band_by_band(
     The function must move with a constant that is added to all of its values.
     """
     model, out = blank_for(sources, grid.shape)
-    known = np.ones((out.n_channels, *grid.shape), bool)
-    for band, (plane, seen) in enumerate(zip(out.channels, known, strict=True)):
+
+    def combined(band: int) -> tuple[Pixels, float]:
         planes, offset = planes_of(model, band, sources, to_indices, grid.shape, workers)
-        target = plane if plane.flags.c_contiguous else np.empty(grid.shape, out.dtype)
-        store(combine(planes), offset, target, seen)
+        return combine(planes), offset
+
+    return filled(model, out, combined)
+
+
+def filled(model: Image, out: Image, make: Callable[[int], tuple[Pixels, float]]) -> Image:
+    """`blank_for`'s image, given each band's values and the offset that they are less."""
+    # Floats mark their own gaps, so theirs is never written to.
+    known = np.ones((1 if out.dtype.kind == "f" else out.n_channels, *out.shape), bool)
+    for band, plane in enumerate(out.channels):
+        target = plane if plane.flags.c_contiguous else np.empty(out.shape, out.dtype)
+        store(*make(band), target, known[band % len(known)])
         if target is not plane:
             plane[...] = target
     return assembled(model, out, known)
@@ -125,6 +139,28 @@ def planes_of(
         plane *= np.float32(each.scale)
         plane += np.float32(each.offset)
     return planes, offset
+
+
+def parts_in(
+    box: Box, sources: Sequence[Image], to_indices: Sequence[PointMap | None]
+) -> tuple[list[Image], list[PointMap | None]]:
+    """What a box of the grid needs of each source, and the maps from the box's indices to those."""
+    parts = [Source(x, "", way).part(box) for x, way in zip(sources, to_indices, strict=True)]
+    return [part.image for part in parts], [part.to_index for part in parts]
+
+
+def planes_in(
+    boxes: Sequence[Box],
+    sources: Sequence[Image],
+    to_indices: Sequence[PointMap | None],
+    workers: Workers,
+) -> Iterator[Pixels]:
+    """For each band, `planes_of` in boxes of one shape, which lie one under the other."""
+    parts, shape = [parts_in(box, sources, to_indices) for box in boxes], lazy.shape_of(boxes[0])
+    model = blank_for(sources, shape)[0]
+    for band in range(model.n_channels):
+        found = [planes_of(model, band, *part, shape, workers) for part in parts]
+        yield np.concatenate([x + np.float32(own - found[0][1]) for x, own in found], 1)
 
 
 def _shared(channels: Sequence[Channel], *, alike: bool) -> Channel:

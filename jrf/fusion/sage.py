@@ -1,24 +1,29 @@
-"""The papers' estimator of the fused image, over whole images."""
+"""The papers' estimator of the fused image, with their joint mixture as the prior of F."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jrf import filters
-from jrf.core.arrays import Indices, Pixels, Shape
-from jrf.core.method import Method
+from jrf.core.arrays import Array, Box, Flags, Pixels
+from jrf.core.fused import Fused
+from jrf.core.image import Image
 from jrf.core.threads import Workers
-from jrf.formation import Fields, Formation, Patches, Summary, log_likelihood
-from jrf.fusion import bands
+from jrf.formation import Fields, Formation
+from jrf.fusion import bands, em
+from jrf.fusion.noise import Noise
 from jrf.fusion.settings import FUSION
-from jrf.mixture import LANES, Samples
+from jrf.fusion.whole import Whole, fuse_as_one_chunk
+from jrf.hookspecs import ChunkFusion, Family, Scene
+from jrf.mixture import LANES, Mixture, Samples, Statistics
 
 WHITE = np.float32(255)
+LEARNT_LEVELS = 3  # of a pyramid; the coarser ones have the mixtures of the last
 
 
 @dataclass(frozen=True)
@@ -33,23 +38,30 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Sage:
-    """A fusion rule: EM on the formation model, whose cost is summed over overlapping windows.
+class _Learnt:
+    """The mixtures of one level, from a sample of it."""
 
-    It estimates F, alpha and beta by eqs. 11 to 18 in [1]_, as `jrf.formation.Formation` corrects
-    them. The rules "sage" and "statistical" are instances.
+    joint: Mixture | None
+    noises: Sequence[Noise]
+    log_likelihood: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sage:
+    """A fusion rule: variational EM on the formation model of [1]_.
+
+    The rules "sage" and "statistical" are instances. Their maps are "alpha" and "beta".
 
     Attributes
     ----------
     model : Formation
-        The settings, and perhaps fitted mixtures to go on from.
+        The settings, and perhaps a fitted joint mixture to go on from.
     window : int, optional
         h, the odd side of a window in pixels. By default 5, or 3 in 3-D.
     iterations : int, default 6
         Of EM: 1 or more.
     sliding : bool, default False
-        Whether there is a window at every pixel. Otherwise each pixel lies in h of them, at
-        different places, which gives nearly the same result in 1 / h of the time in 2-D.
+        Whether there is a window at every pixel, and not at every second one along each axis.
     coefficients : bool, default False
         Whether to fuse each level of a Laplacian pyramid, in place of the pixels.
 
@@ -72,21 +84,33 @@ class Sage:
     iterations: int = 6
     sliding: bool = False
     coefficients: bool = False
+    places: tuple[tuple[int, ...], int] | None = None
+    has_maps: ClassVar[bool] = True
+
+    def with_family(self, family: Family) -> Self:
+        """Give the rule with another family of mixtures.
+
+        Examples
+        --------
+        >>> from jrf.plugins.families import Gaussian, StudentT
+        >>> Sage(Formation(StudentT())).with_family(Gaussian()).model.family
+        Gaussian()
+        """
+        return replace(self, model=replace(self.model, family=family, joint=None, noise=None))
+
+    def numbered(self, places: Sequence[int], count: int) -> Self:
+        """Give the rule for sources that are at these places among so many images.
+
+        Examples
+        --------
+        >>> from jrf.plugins.families import StudentT
+        >>> Sage(Formation(StudentT())).numbered([2, 0], 3).places
+        ((2, 0), 3)
+        """
+        return replace(self, places=(tuple(places), count))
 
     def fuse(self, sources: Pixels, workers: Workers) -> Pixels:
-        """Estimate the fused image F.
-
-        Parameters
-        ----------
-        sources : ndarray of float32, shape (n_sources, *shape)
-            Aligned grey levels from 0 to 255, with NaN where missing. They may be overwritten.
-        workers : Workers
-            The threads to use.
-
-        Returns
-        -------
-        fused : ndarray of float32, shape `shape`
-            On the same scale, and not clipped.
+        """Estimate the fused image F, as `jrf.FusionRule.fuse` says.
 
         Examples
         --------
@@ -98,7 +122,7 @@ class Sage:
         >>> bool(np.corrcoef(fused.ravel(), image.ravel())[0, 1] > 0.95)
         True
         """
-        return self.estimate(sources, workers).fused
+        return fuse_as_one_chunk(self, sources, workers)
 
     def estimate(self, sources: Pixels, workers: Workers) -> Estimate:
         """Estimate the fused image F, and keep the model that was fitted with it.
@@ -114,9 +138,9 @@ class Sage:
         -------
         estimate : Estimate
             `fused` is what `fuse` gives. `alpha`, in grey levels over 255, and `beta`, in {-1, 0,
-            1}, are (n_sources, *shape). `model` has the fitted mixtures, and `log_likelihood` is in
-            nats per sample, by iteration. With `coefficients`, all but `fused` are those of the
-            finest level.
+            1}, are (n_sources, *shape). `model` has the fitted joint mixture, and `log_likelihood`
+            is in nats per sample, by iteration. With `coefficients`, all but `fused` are those of
+            the finest level.
 
         Examples
         --------
@@ -126,135 +150,180 @@ class Sage:
         >>> found.beta[:, 15, 15].tolist()
         [1, -1]
         """
-        for source in sources:
+        return _Survey(self, Whole(sources), workers).estimate(sources, (), workers)
+
+    def survey(self, scene: Scene, workers: Workers) -> ChunkFusion:
+        """Learn the mixtures and the low frequencies, as `jrf.SurveyingRule.survey` says.
+
+        Examples
+        --------
+        >>> import jrf
+        >>> images = jrf.experiments.landscape((600, 600))[:2]
+        >>> jrf.fuse(images, rule="sage", max_memory="8MiB").maps["beta"].is_lazy
+        True
+        """
+        survey = _Survey(self, scene, workers)
+
+        def fuse(sources: Pixels, box: Box, workers: Workers) -> Fused:
+            found = survey.estimate(sources, box, workers)
+            maps = {"alpha": self._in_order(found.alpha), "beta": self._in_order(found.beta)}
+            return Fused.of(Image(found.fused, channel_axis=None), maps)
+
+        return fuse
+
+    def _in_order(self, stack: Array) -> Image:
+        """With a channel for each of the user's images, which is 0 for one that was left out."""
+        places, count = self.places or (range(len(stack)), len(stack))
+        whole = np.zeros((count, *stack.shape[1:]), stack.dtype)
+        whole[list(places)] = stack
+        return Image(whole, channel_axis=0)
+
+
+class _Survey:
+    """What all chunks share: the low frequencies, and the mixtures that a sample gives."""
+
+    def __init__(self, rule: Sage, scene: Scene, workers: Workers) -> None:
+        self.rule, self.scene = rule, scene
+        sample = scene.sample(workers, filled=False, boxes=em.patches_of(scene.shape))
+        self.weights, gaps = np.ones(len(sample), np.float32), np.isnan(sample)
+        for source in sample:
             filters.inpaint(source, workers)
-        if not self.coefficients:
-            return self._fit(sources, bands.salient(sources, workers), workers)
-        finest: list[Estimate] = []
+        total = bands.n_bands(scene.shape, 8 if rule.coefficients else 4)
+        self.depth, self.levels = scene.depth or total, list[_Learnt]()
+        self.base: Pixels | None = None
+        if rule.coefficients:
+            bands.fuse_bands(sample, partial(self._learn, workers), workers, LEARNT_LEVELS)
+            if scene.depth:
+                coarse = scene.gather(lambda x: bands.at_level(x, scene.depth, workers), workers)
+                self.base = self._by_level(coarse, scene.depth, total, None, workers)[0]
+            return
+        coarse = (
+            scene.coarse
+            if scene.depth
+            else scene.gather(lambda x: bands.reduced(x, workers), workers)
+        )
+        self.ranks = bands.ranks_of(coarse, workers)
+        start = self._split(sample, bands.n_bands(sample.shape[1:], 4), workers).collapsed(workers)
+        self._learn(workers, sample, start, gaps)
+        if scene.depth:
+            carried = scene.gather(
+                lambda x: self._split(x, scene.depth, workers).stacked(), workers
+            )
+            below = bands.Salience.unstacked(carried, self.weights, self.ranks)
+            self.base = below.deeper(total - scene.depth, workers).collapsed(workers)
+
+    def estimate(self, sources: Pixels, box: Box, workers: Workers) -> Estimate:
+        self.scene.fill(sources, box, workers)
+        base, finest = None if self.base is None else self.scene.cut(self.base, box), self.levels[0]
+        if self.rule.coefficients:
+            fused, ((alpha, beta),) = self._by_level(sources, 0, self.depth, base, workers)
+        else:
+            start = self._split(sources, self.depth, workers).collapsed(workers, base)
+            fit = self._fit(finest, sources, start, workers)
+            fused, (alpha, beta) = fit.scene, fit.fields()
+        model = replace(self.rule.model, joint=finest.joint)
+        return Estimate(fused, alpha / WHITE, beta, model, finest.log_likelihood)
+
+    def _split(self, sources: Pixels, depth: int, workers: Workers) -> bands.Salience:
+        """The start. It must have no outlier, or EM takes that for a feature of one sensor."""
+        calm = em.without_outliers(sources, workers)
+        return bands.Salience(calm, self.weights, self.ranks).deeper(depth, workers)
+
+    def _by_level(
+        self, sources: Pixels, first: int, last: int, base: Pixels | None, workers: Workers
+    ) -> tuple[Pixels, list[Fields]]:
+        """The fusion of some levels of a pyramid, and the fields of level 0 if it is among them."""
+        levels, fields = iter(range(first, last)), []
 
         def combine(details: Pixels) -> Pixels:
-            found = self._fit(details, bands.strongest(details), workers)
-            finest.extend([] if finest else [found])
-            return found.fused
+            level = next(levels)
+            learnt = self.levels[min(level, LEARNT_LEVELS - 1)]
+            fit = self._fit(learnt, details, _strongest(details, workers), workers)
+            fields.extend([] if level else [fit.fields()])
+            return fit.scene
 
-        fused = bands.fuse_bands(sources, combine, workers)
-        return replace(finest[0], fused=fused)
+        return bands.fuse_bands(sources, combine, workers, last - first, base), fields
 
-    def _fit(self, sources: Pixels, start: Pixels, workers: Workers) -> Estimate:
-        layout = _Layout(start.shape, self.window or FUSION[start.ndim].window)
-        images, fused = layout.pad(sources), layout.pad(start[None])[0]
-        tilings = [list(layout.batches(shift)) for shift in layout.shifts(self.sliding)]
-        fitted: dict[tuple[int, int], tuple[Pixels, Pixels]] = {}
+    def _fit(
+        self, learnt: _Learnt, sources: Pixels, start: Pixels, workers: Workers
+    ) -> em.SceneFit:
+        prior = _JointPrior(self.rule.model, learnt.joint, sources, workers)
+        fit = em.SceneFit(sources, start, learnt.noises, self._windows, workers)
+        for _ in range(self.rule.iterations):
+            fit.step(prior)
+        return fit
 
-        def gather(tiling: int, batch: int) -> tuple[Patches, Indices]:
-            corners, counted = tilings[tiling][batch]
-            places = corners[:, None] + layout.offsets[:, None]
-            counts = np.repeat(counted[:, None], len(layout.offsets), 1)
-            values = np.empty((len(places), len(images) + 1, *places.shape[1:]), np.float32)
-            for index, image in enumerate((*images, fused)):
-                values[:, index] = image.take(places)
-            if (tiling, batch) not in fitted:
-                return Patches.about(values[:, :-1], values[:, -1], counts), places
-            return Patches(Samples(values, counts), *fitted[tiling, batch]), places
+    def _learn(
+        self,
+        workers: Workers,
+        sources: Pixels,
+        start: Pixels | None = None,
+        gaps: Flags | None = None,
+    ) -> Pixels:
+        model, floor = self.rule.model, self.rule.model.floor * float(WHITE) ** 2
+        scene = _strongest(sources, workers) if start is None else start
+        known = sources if gaps is None else np.where(gaps, np.float32("nan"), sources)
+        variances = (em.rough_variance(source, workers) for source in known)
+        noises = (Noise.about(model.family, x, model.noise_components, floor) for x in variances)
+        own = [replace(noise, learn_dof=model.learn_dof) for noise in noises]
+        joint = model.joint if model.joint and model.joint.means.shape[1] == len(own) + 1 else None
+        if model.n_components and not joint:
+            table = np.concatenate([sources, scene[None]]).reshape(len(own) + 1, -1).T / WHITE
+            table, rng = table[:: len(table) // 512 + 1], np.random.default_rng(0)
+            joint = Mixture.seed(model.family, table, model.n_components, model.fused_floor, rng)
+        prior = _JointPrior(model, joint, sources, workers, learn=True)
+        fit, history = em.SceneFit(known, scene, own, self._windows, workers), []
+        for _ in range(self.rule.iterations + 1):  # the first takes F as known
+            fit.step(prior, learn=True)
+            history.append(fit.log_likelihood + prior.log_likelihood)
+        self.levels.append(_Learnt(prior.joint, fit.noises, tuple(history[1:])))
+        return fit.scene
 
-        def visit(model: Formation, total: Pixels, tiling: int, batch: int) -> Summary | None:
-            patches, places = gather(tiling, batch)
-            # The joint term is the same in every window over a pixel, so one stands for all.
-            model = replace(model, joint=None) if tiling else model
-            found = model.fit_windows(patches)
-            fitted[tiling, batch] = found.patches.alpha, found.patches.beta
-            for sums, part in zip(total, model.derivatives(found, len(tilings)), strict=True):
-                sums[places] += part  # the windows of one tiling share no pixel
-            return model.summarise(found) if tiling == 0 else None
-
-        model, history = self.model, []
-        if model.noise is None or model.noise.means.shape[1] != len(sources):
-            model = model.seeded(gather(0, len(tilings[0]) // 2)[0], np.random.default_rng(0))
-        for _ in range(self.iterations):
-            total = np.zeros((2, len(fused)), np.float32)
-            visits = [
-                workers.map(partial(visit, model, total, index), range(len(tiling)))
-                for index, tiling in enumerate(tilings)
-            ]
-            fused -= model.newton_step(total, len(tilings))
-            summaries = [summary for summary in visits[0] if summary]
-            history.append(log_likelihood(summaries))
-            model = model.maximise(summaries)
-        alpha, beta = (
-            layout.spread([fitted[0, batch][which] for batch in range(len(tilings[0]))])
-            for which in range(2)
-        )
-        return Estimate(layout.crop(fused), alpha, beta.astype(np.int8), model, tuple(history))
+    @property
+    def _windows(self) -> em.Windows:
+        ndim = len(self.scene.shape)
+        side = self.rule.window or FUSION[ndim].window
+        window = em.Window(math.sqrt((side**2 - 1) / 12), self.rule.sliding)
+        return em.Windows(window, window, side**ndim)
 
 
-class _Layout:
-    """Tilings by windows of an image that is padded, flattened and scaled to a range of 1."""
-
-    def __init__(self, shape: Shape, side: int) -> None:
-        self.shape, self.side = shape, side
-        self.counts = tuple(math.ceil(length / side) + 1 for length in shape)
-        self.padded = tuple((count + 1) * side for count in self.counts)
-        within = np.indices((side,) * len(shape)).reshape(len(shape), -1)
-        self.offsets = np.asarray(np.ravel_multi_index(tuple(within), self.padded))
-
-    def pad(self, stack: Pixels) -> Pixels:
-        ends = np.subtract(self.padded, self.shape) - self.side
-        widths = [(self.side, end) for end in ends]
-        padded = np.pad(stack, [(0, 0), *widths], "symmetric").reshape(len(stack), -1)
-        padded /= WHITE
-        return padded
-
-    def crop(self, flat: Pixels) -> Pixels:
-        inner = tuple(slice(self.side, self.side + n) for n in self.shape)
-        return WHITE * flat.reshape(self.padded)[inner]
-
-    def shifts(self, sliding: bool) -> list[Shape]:
-        side, ndim = self.side, len(self.shape)
-        if sliding:
-            return list(product(range(side), repeat=ndim))
-        return [tuple(k * 2**axis % side for axis in range(ndim)) for k in range(side)]
-
-    def batches(self, shift: Shape) -> Iterator[tuple[Indices, Pixels]]:
-        """The windows' first pixels (blocks, 16), and 0 for the repeats that fill a block."""
-        grid = self.side * np.indices(self.counts).reshape(len(shift), -1)
-        corners = np.ravel_multi_index(tuple(grid + np.array(shift)[:, None]), self.padded)
-        spare = -len(corners) % LANES
-        # The repeats come first, so that a scatter ends on the window that counts.
-        counted = np.pad(np.ones(len(corners), np.float32), (spare, 0)).reshape(-1, LANES)
-        corners = np.pad(corners, (spare, 0), "edge").reshape(-1, LANES)
-        step = max(1, FUSION[len(shift)].batch // (LANES * len(self.offsets)))
-        for start in range(0, len(corners), step):
-            yield corners[start : start + step], counted[start : start + step]
-
-    def spread(self, batches: list[Pixels]) -> Pixels:
-        """(n, *shape), from a value (blocks, n, 16) for each window of the unshifted tiling."""
-        values = np.concatenate(batches).swapaxes(0, 1).reshape(batches[0].shape[1], -1)
-        values = values[:, -math.prod(self.counts) :].reshape(-1, *self.counts)
-        for axis, length in enumerate(self.shape, 1):
-            values = values.take(1 + np.arange(length) // self.side, axis)
-        return values
+def _strongest(details: Pixels, workers: Workers) -> Pixels:
+    return bands.strongest(em.without_outliers(details, workers))
 
 
-@dataclass(frozen=True)
-class Continuation:
-    """A fusion rule that goes on from a registration's mixtures, and keeps alpha and beta."""
+@dataclass
+class _JointPrior:
+    """What the joint mixture of [I; F] says of F, given I."""
 
-    formation: Formation
-    members: Sequence[int]  # the images that its mixtures were fitted to
-    kept: Sequence[int]  # the images that will be the sources
-    method: Method
-    n_images: int
-    fields: list[Fields] = field(default_factory=list)
+    model: Formation
+    joint: Mixture | None
+    sources: Pixels
+    workers: Workers
+    learn: bool = False
+    log_likelihood: float = 0.0
 
-    def fuse(self, sources: Pixels, workers: Workers) -> Pixels:
-        formation, members = self.formation, self.members
-        if sorted(members) == sorted(self.kept):
-            formation = formation.reordered([members.index(index) for index in self.kept])
-        else:
-            formation = replace(formation, joint=None, noise=None)
-        rule = Sage(formation, self.method.window, coefficients=self.method.coefficients)
-        found = rule.estimate(sources, workers)
-        alpha, beta = (np.zeros((self.n_images, *sources.shape[1:]), t) for t in ("f4", "i1"))
-        alpha[list(self.kept)], beta[list(self.kept)] = found.alpha, found.beta
-        self.fields.append((alpha, beta))
-        return found.fused
+    def __call__(self, scene: Pixels, sums: Pixels) -> None:
+        if joint := self.joint:
+            columns, totals = self.sources.reshape(len(self.sources), -1), sums.reshape(2, -1)
+
+            def visit(part: slice) -> Statistics | None:
+                samples = Samples.pack(np.vstack([columns[:, part], scene.ravel()[part]]).T / WHITE)
+                posterior, out = joint.expect(samples), np.zeros((2, *samples.counted.shape), "f4")
+                only_fused = np.zeros((*samples.values.shape[:2], LANES), np.float32)
+                only_fused[:, -1] = 1
+                joint.along(samples, posterior, only_fused, out)
+                own = totals[:, part]
+                own += out.reshape(2, -1)[:, : own.shape[1]] / np.array([[-WHITE], [WHITE**2]])
+                if self.learn:
+                    return joint.summarise(samples, posterior, learn_dof=self.model.learn_dof)
+                return None
+
+            step = FUSION[scene.ndim].batch
+            parts = self.workers.map(
+                visit, [slice(n, n + step) for n in range(0, scene.size, step)]
+            )
+            if found := [part for part in parts if part]:
+                floors = np.append(np.full(len(columns), self.model.floor), self.model.fused_floor)
+                self.joint = joint.maximise(found, floors)
+                self.log_likelihood = sum(part.log_likelihood for part in found) / scene.size
+        np.maximum(sums[1], self.model.least_curvature / WHITE**2, out=sums[1])

@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from jrf import filters, geometry
 from jrf.core import lazy
 from jrf.core.arrays import Box, Pixels, Shape
+from jrf.core.fused import Fused, by_chunk
 from jrf.core.grid import Grid
 from jrf.core.image import Image, all_eight_bit
 from jrf.core.memory import Budget
@@ -20,6 +21,7 @@ from jrf.core.threads import Workers
 from jrf.fusion.physical import combine_any
 from jrf.fusion.settings import FUSION
 from jrf.fusion.sources import Source, fuse_sources, load_sources, scale_for, weighed
+from jrf.fusion.whole import as_one_chunk
 from jrf.geometry import MatrixMap
 from jrf.hookspecs import ChunkFusion, FusionRule, LocalRule, PhysicalRule, Rule, SurveyingRule
 from jrf.io.inputs import naming
@@ -30,18 +32,20 @@ from jrf.resampling.route import shrinkage
 
 def fuse_any(
     sources: Sequence[Source], grid: Grid, chosen: Rule, workers: Workers, budget: Budget
-) -> Image:
+) -> Fused:
     """Fuse onto a grid. If the sources are too large, the result is lazy."""
     sources = [replace(source, image=source.image.in_colour()) for source in sources]
     rule, images = weighed(chosen, sources), [source.image for source in sources]
     room = room_for(images, grid.shape, rule, budget)
     if 1 < room < len(sources):
-        return _in_turn(sources, grid, chosen, workers, room)
+        return Fused.of(_in_turn(sources, grid, chosen, workers, room))
     if isinstance(rule, PhysicalRule):
         return combine_any(sources, grid, rule, workers, budget)
+    has_maps = getattr(rule, "has_maps", False)
     if room > 1 or room == len(sources):
         loaded = [replace(source, image=source.image.loaded()) for source in sources]
-        return fuse_sources(loaded, grid, rule, workers)
+        whole = partial(as_one_chunk, rule, workers) if has_maps else None
+        return fuse_sources(loaded, grid, rule, workers, whole)
     threads, stretch = workers.count, not all_eight_bit(images)
 
     @cache
@@ -53,19 +57,18 @@ def fuse_any(
                 return scene, rule.survey(scene, own)
         return scene, lambda levels, box, workers: rule.fuse(levels, workers)
 
-    def make(box: Box) -> Image:
-        scene, fuse = prepared()
-        outer = scene.around(box)
-        part = replace(grid, shape=lazy.shape_of(outer))
+    def fused(box: Box) -> Fused:
+        (scene, fuse), part = prepared(), replace(grid, shape=lazy.shape_of(box))
         with Workers(threads) as own:
-            parts = scene.parts(outer, own)
-            whole = fuse_sources(parts, part, rule, own, lambda levels: fuse(levels, outer, own))
-        return whole.cropped(lazy.within(box, outer))
+            parts = scene.parts(box, own)
+            return fuse_sources(parts, part, rule, own, lambda levels: fuse(levels, box, own))
 
     plan, rgb = ChunkedScene.planned(sources, grid.shape, rule, budget), any(x.rgb for x in images)
     kind = np.empty((1,) * len(grid.shape) + (3,) * rgb, np.float32 if stretch else np.uint8)
-    model = Image(kind, channel_axis=-1 if rgb else None, rgb=rgb)
-    return model.computed(grid, make, plan.chunk)
+    model = Fused.of(Image(kind, channel_axis=-1 if rgb else None, rgb=rgb))
+    if has_maps:
+        model = fused(plan.around((slice(0, 1),) * len(grid.shape)))
+    return by_chunk(model, grid, plan.chunk, plan.around, fused)
 
 
 def room_for(images: Sequence[Image], shape: Shape, rule: Rule, budget: Budget) -> int:
@@ -102,10 +105,10 @@ def _in_turn(
         totals = [sum(source.weight for source in run) for run in runs]
         weights = [x / max(totals) if hasattr(rule, "weighted") else 1.0 for x in totals]
         sources = [
-            Source(_in_turn(run, grid, rule, workers, room), run[0].label, weight=weight)
-            for run, weight in zip(runs, weights, strict=True)
+            replace(run[0], image=_in_turn(run, grid, rule, workers, room), to_index=None, weight=x)
+            for run, x in zip(runs, weights, strict=True)
         ]
-    return fuse_any(sources, grid, rule, workers, Budget(sys.maxsize))
+    return fuse_any(sources, grid, rule, workers, Budget(sys.maxsize)).changed()  # with no maps
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,9 +166,11 @@ class ChunkedScene:
             filters.inpaint(out, workers)
         return replace(scene, coarse=coarse)
 
-    def sample(self, workers: Workers, *, filled: bool = True) -> Pixels:
+    def sample(
+        self, workers: Workers, *, filled: bool = True, boxes: Sequence[Box] | None = None
+    ) -> Pixels:
         settings, read = FUSION[len(self.shape)], self._filled if filled else self._aligned
-        boxes = spread_boxes(self.shape, settings.patch, settings.n_patches, 2**self.depth)
+        boxes = boxes or spread_boxes(self.shape, settings.patch, settings.n_patches, 2**self.depth)
         return np.concatenate([read(box, workers) for box in boxes], 1)
 
     def gather(self, look: Callable[[Pixels], Pixels], workers: Workers) -> Pixels:

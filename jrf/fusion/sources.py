@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
-from jrf import filters
+from jrf import filters, hookspecs, registry
 from jrf.core.arrays import Array, Box, Pixels, Shape
+from jrf.core.fused import Fused
 from jrf.core.grid import Grid
 from jrf.core.image import LUMINANCE, Image, all_eight_bit
 from jrf.core.settings import CHUNKING
@@ -14,7 +16,7 @@ from jrf.core.threads import Workers
 from jrf.errors import InputError
 from jrf.filters import span_of
 from jrf.geometry import PointMap
-from jrf.hookspecs import FusionRule, PreparingRule, Rule
+from jrf.hookspecs import Family, FusionRule, PreparingRule, Rule
 from jrf.io.inputs import index_into, naming
 from jrf.resampling.overview import Pass
 from jrf.resampling.resample import SHORT_TYPES, store, warp
@@ -62,6 +64,8 @@ class Source:
     weight: float = 1.0
     scale: Scale | None = None
     sample: Pixels | None = None
+    place: int = 0  # in the user's list
+    among: int = 1  # that list's length
 
     def part(self, box: Box) -> "Source":
         """In memory, with what a box of the output needs."""
@@ -90,12 +94,25 @@ def arranged(
     if not kept:
         raise InputError("No image is left to fuse: each has failed, or has a weight of 0.")
     values = np.maximum(values / values[kept].max(), 1e-3)  # its fourth power stays above 0
-    return [replace(sources[index], weight=float(values[index])) for index in kept]
+    return [replace(sources[i], weight=float(values[i]), place=i, among=len(sources)) for i in kept]
 
 
-def weighed(rule: Rule, sources: Sequence[Source]) -> Rule:
-    if all(source.weight == 1 for source in sources):
+def rule_for(wanted: str | Rule, mixture: str | Family | None) -> Rule:
+    rule = registry.get(hookspecs.jrf_fusion_rules, wanted)
+    if mixture is None:
         return rule
+    if not hasattr(rule, "with_family"):
+        raise InputError("This fusion rule takes no mixture. Use the rule estimate or sage.")
+    found: Rule = rule.with_family(registry.get(hookspecs.jrf_mixture_families, mixture))
+    return found
+
+
+def weighed(rule: Any, sources: Sequence[Source]) -> Rule:
+    """The rule, told of the sources' weights and of their places in the user's list."""
+    if hasattr(rule, "numbered"):
+        rule = rule.numbered([source.place for source in sources], sources[0].among)
+    if all(source.weight == 1 for source in sources):
+        return cast(Rule, rule)
     if not hasattr(rule, "weighted"):
         raise InputError("This fusion rule takes no weights. Use the rule default or mean.")
     found: Rule = rule.weighted([source.weight for source in sources])
@@ -107,15 +124,16 @@ def fuse_sources(
     grid: Grid,
     rule: FusionRule,
     workers: Workers,
-    fuse: Callable[[Pixels], Pixels] | None = None,
-) -> Image:
+    fuse: Callable[[Pixels], Pixels | Fused] | None = None,
+) -> Fused:
     """Fuse onto a grid, in memory. `fuse` takes the place of the rule's own."""
     shape, eight_bit = grid.shape, all_eight_bit([source.image for source in sources])
     (levels, scales), known = load_sources(sources, shape, rule, workers), None
     if not any(filters.is_complete(each) for each in levels):
         known = np.isfinite(np.fmax.reduce(levels))
-    fused = np.require(fuse(levels) if fuse else rule.fuse(levels, workers), np.float32, ["C", "W"])
-    del levels
+    found = fuse(levels) if fuse else rule.fuse(levels, workers)
+    fused, maps = np.require(found, np.float32, ["C", "W", "E"]), getattr(found, "maps", {})
+    del levels, found
     if fused.shape != shape:
         raise InputError(f"The fusion rule returned the shape {fused.shape} instead of {shape}.")
     colours = [each for each in zip(sources, scales, strict=True) if each[0].image.rgb]
@@ -129,7 +147,8 @@ def fuse_sources(
     else:
         pixels, known = np.divide(np.clip(fused, 0, 255, out=fused), 255, out=fused), None
     axis = -1 if colours else None
-    return Image(pixels, channel_axis=axis, rgb=bool(colours), mask=known, **grid.placement)
+    image = Image(pixels, channel_axis=axis, rgb=bool(colours), mask=known, **grid.placement)
+    return Fused.of(image, maps)
 
 
 def load_sources(

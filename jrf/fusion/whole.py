@@ -1,32 +1,47 @@
 """A scene that fits in memory is one chunk, so a `jrf.SurveyingRule` needs no second path."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
+
+import numpy as np
 
 from jrf import filters
 from jrf.core.arrays import Box, Pixels, Shape
+from jrf.core.fused import Fused
 from jrf.core.threads import Workers
-from jrf.hookspecs import SurveyingRule
+from jrf.hookspecs import ChunkFusion, SurveyingRule
 
 
 def fuse_as_one_chunk(rule: SurveyingRule, sources: Pixels, workers: Workers) -> Pixels:
     """`jrf.FusionRule.fuse`, by way of the rule's survey. The scene's depth is 0."""
-    scene = _Whole(sources, sources.shape[1:])
-    return rule.survey(scene, workers)(sources, tuple(slice(0, n) for n in scene.shape), workers)
+    return np.asarray(as_one_chunk(rule, workers, sources))
+
+
+def as_one_chunk(rule: Any, workers: Workers, sources: Pixels) -> Pixels | Fused:
+    """Likewise, with the rule's maps if it has any."""
+    scene = Whole(sources)
+    fuse: ChunkFusion = rule.survey(scene, workers)
+    return fuse(sources, tuple(slice(0, n) for n in scene.shape), workers)
 
 
 @dataclass(frozen=True)
-class _Whole:
+class Whole:
     """Nothing is copied: the sample and the coarse level are the sources themselves."""
 
     coarse: Pixels
-    shape: Shape
     depth: ClassVar[int] = 0
     margin: ClassVar[int] = 0
 
-    def sample(self, workers: Workers, *, filled: bool = True) -> Pixels:
-        return self.gather(lambda sources: sources, workers) if filled else self.coarse
+    @property
+    def shape(self) -> Shape:
+        return self.coarse.shape[1:]
+
+    def sample(
+        self, workers: Workers, *, filled: bool = True, boxes: Sequence[Box] | None = None
+    ) -> Pixels:
+        whole = self.gather(lambda sources: sources, workers) if filled else self.coarse
+        return np.concatenate([whole[:, *box] for box in boxes], 1) if boxes else whole
 
     def gather(self, look: Callable[[Pixels], Pixels], workers: Workers) -> Pixels:
         self.fill(self.coarse, (), workers)

@@ -111,6 +111,8 @@ jrf_status jrf_map_points(
 );
 jrf_status jrf_get_aligned(const jrf_result *result, int image, jrf_image *out);
 jrf_status jrf_get_fused(const jrf_result *result, jrf_image *out);
+/* What the fusion rule found besides: "depth", "uncertainty", "alpha" or "beta". */
+jrf_status jrf_get_map(const jrf_result *result, const char *name, jrf_image *out);
 /* Move another image as `source` was moved: "auto" (or NULL), "cubic", "linear", "nearest" or
    "label". */
 jrf_status jrf_apply(
@@ -122,10 +124,22 @@ jrf_status jrf_load(const char *folder, jrf_result **result);
 void jrf_free_result(jrf_result *result);
 
 /* Fuse aligned images. The result is JRF_UINT8 if they all are, or else JRF_FLOAT32 from 0 to 1.
- * It has 3 channels if any is RGB.
+ * It has 3 channels if any is RGB. "mean", "estimate" and "focus" keep the type and channels.
  */
 jrf_status jrf_fuse(
   const jrf_image *images, int count, const jrf_options *options, const jrf_image *out
+);
+/* Likewise, and with one of the maps that jrf_get_map names. */
+jrf_status jrf_fuse_with_map(
+  const jrf_image *images, int count, const jrf_options *options, const jrf_image *out,
+  const char *name, const jrf_image *map
+);
+/* Put the image's bands on the first guide's grid, with the guides' detail. If `align` is not 0
+ * they are registered first, and `status`, unless it is NULL, gets the verdict.
+ */
+jrf_status jrf_sharpen(
+  const jrf_image *image, const jrf_image *guides, int count, int align,
+  const jrf_options *options, const jrf_image *out, jrf_trust *status
 );
 jrf_status jrf_score(
   const jrf_image *sources, int count, const jrf_image *fused, const char *metric,

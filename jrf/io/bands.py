@@ -56,7 +56,7 @@ def split(image: Image) -> list[Image]:
     fields = image.header.fields if image.header else {}
     is_stack = image.ndim == 3 and image.space != "RAS"
     if is_stack and (image.channel_axis is None or image.rgb or fields.get("stack") in ("I", "Q")):
-        return [_plane(image, index) for index in range(image.shape[0])]
+        return planes(image)
     if image.channel_axis is None:
         raise InputError(
             "It holds only one image. Name two or more files, or one with bands or frames."
@@ -69,6 +69,15 @@ def split(image: Image) -> list[Image]:
         own = image.header.format if image.header else ""
         whole = whole.changed(rgb=False, header=Header(own, {**fields, "rgb": True}))
     return [some_channels(whole, n, 1) for n in range(3 if image.rgb else image.n_channels)]
+
+
+def planes(image: Image) -> list[Image]:
+    """A stack's planes, each with all of its channels; or as `split`, if it is 2-D."""
+    if image.ndim == 2:
+        return split(image)
+    if image.meaning.n_times > 1:
+        raise InputError("It has a stack at each of several times. Give one of them.")
+    return [_plane(image, index) for index in range(image.shape[0])]
 
 
 def time_points(image: Image) -> list[Image]:

@@ -20,7 +20,7 @@ from jrf.core.memory import Budget, Memory
 from jrf.errors import FileWarning, InputError
 from jrf.io import formats, sidecars
 from jrf.io.atomic import staged
-from jrf.io.bands import split
+from jrf.io.bands import planes, split
 from jrf.io.formats import Format, suffix_of
 from jrf.io.names import located
 
@@ -82,7 +82,9 @@ def read_within(
     return _fitted(image, file, most)
 
 
-def read_frames(path: str | os.PathLike[str], *, max_memory: Memory = None) -> list[Image]:
+def read_frames(
+    path: str | os.PathLike[str], *, max_memory: Memory = None, by_plane: bool = False
+) -> list[Image]:
     """Read one file as a group: its time points, or else its bands, or else its planes.
 
     A file whose series are single images gives those, and a movie saved in parts gives all parts.
@@ -94,6 +96,8 @@ def read_frames(path: str | os.PathLike[str], *, max_memory: Memory = None) -> l
     max_memory : int or str, optional
         In bytes, or as in "2GiB". By default, half of the machine's or container's memory.
         It decides whether the frames are lazy, as in `read`.
+    by_plane : bool, default False
+        Whether a stack with channels gives its planes, and not its bands.
 
     Returns
     -------
@@ -123,8 +127,8 @@ def read_frames(path: str | os.PathLike[str], *, max_memory: Memory = None) -> l
             _picked(found, None, file)
     parts = [_fitted(part, file, most / len(parts)) for part in parts]
     with _naming(file):
-        several = len(parts) > 1
-        frames = [y for x in parts for y in (split(x) if not several or _is_group(x) else [x])]
+        several, apart = len(parts) > 1, planes if by_plane else split
+        frames = [y for x in parts for y in (apart(x) if not several or _is_group(x) else [x])]
     if several:
         frames = [x.changed(meaning=replace(x.meaning, times=(n,))) for n, x in enumerate(frames)]
     return [frame.changed(name=f"{file.name} {index}") for index, frame in enumerate(frames)]

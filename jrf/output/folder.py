@@ -66,7 +66,13 @@ def save_record(
     if fused:
         name = "fused" + suffix_for(fused, contents.format)
         writers[name] = partial(encode, fused, format=contents.format)
-        layouts[-1] = storage.layout_of(fused, name)
+        own = {}
+        for key, image in getattr(fused, "maps", {}).items():
+            file = f"maps/{key}{suffix_for(image, contents.format)}"
+            writers[file] = partial(encode, image, format=contents.format)
+            own[key] = storage.layout_of(image, file)
+        besides = {"maps": own, "figures": getattr(fused, "figures", {})}
+        layouts[-1] = storage.layout_of(fused, name) | {k: v for k, v in besides.items() if v}
     if contents.export:
         writers |= _exported(result)
     writers |= {

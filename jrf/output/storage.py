@@ -13,6 +13,7 @@ import numpy as np
 
 from jrf import geometry, hookspecs, registry
 from jrf.core.figures import for_json
+from jrf.core.fused import Fused
 from jrf.core.grid import Grid
 from jrf.core.image import Image
 from jrf.core.limits import check_shape, checked_affine
@@ -23,7 +24,7 @@ from jrf.io.atomic import is_incomplete
 from jrf.io.files import read, read_frames
 from jrf.mixture import Mixture
 from jrf.registration.quality.verdict import Status, TiePoints, Verdict
-from jrf.registration.record import Model, Record, Settings
+from jrf.registration.record import Model, Record, Settings, fields_of
 
 FORMATS = 1, 2  # the second is for results that the first would misplace
 RECORD = "transforms.json"
@@ -140,11 +141,17 @@ def _record(record: dict[str, Any], path: Path) -> Record:
 
     noise = _mixture(fitted["noise"], settings)
 
-    folder, frames_in = path.parent, cache(read_frames)
+    folder, frames_in, fused = path.parent, cache(read_frames), record["fused"]
+    has_fields = bool(fused) and "beta" in fused.get("maps", ())
 
     @_reading(path)
     def stored(index: int | None) -> Image:
-        layout = record["fused"] if index is None else entries[index]["aligned"]
+        if index is not None:
+            return laid_out(entries[index]["aligned"], grids[index].name)
+        image, maps = laid_out(fused, None), fused.get("maps", {})
+        return Fused.of(image, {x: laid_out(maps[x], x) for x in maps}, fused.get("figures"))
+
+    def laid_out(layout: dict[str, Any] | None, name: str | None) -> Image:
         if layout is None:
             raise InputError(f"No such image was saved in {folder}. Use `apply` on the originals.")
         file = folder / layout["file"]
@@ -163,7 +170,7 @@ def _record(record: dict[str, Any], path: Path) -> Record:
             mask=image.mask if image.is_lazy else None,
             meaning=replace(image.meaning, times=()) if layout["rgb"] else image.meaning,
             rgb=layout["rgb"],
-            name=None if index is None else grids[index].name,
+            name=name,
             **result.grid.placement,
         )
 
@@ -177,6 +184,7 @@ def _record(record: dict[str, Any], path: Path) -> Record:
             _mixture(fitted["joint"], settings),
             tuple(-math.inf if value is None else value for value in fitted["log_likelihood"]),
             Formation(noise.family, noise=replace(noise, centred=True)) if noise else None,
+            cache(lambda: fields_of(stored(None))) if has_fields else None,
         ),
         settings=settings,
         stored=stored,

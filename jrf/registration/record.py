@@ -143,6 +143,12 @@ class Settings:
             registry.get(hookspecs.jrf_cost_terms, term)
 
 
+def fields_of(fused: Image) -> Fields:
+    """Alpha and beta, from the maps of a fusion by one of the papers' rules."""
+    maps = getattr(fused, "maps", {})
+    return maps["alpha"].channels, maps["beta"].channels
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Record:
     """A registered group. `jrf.Result` describes the attributes."""

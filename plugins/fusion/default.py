@@ -15,7 +15,8 @@ from jrf.hookspecs import ChunkFusion
 from jrf.impulses import Impulses
 
 from . import denoise, targets
-from .simple import at_level, weights_for
+from .repeats import Repeats
+from .simple import weights_for
 from .targets import TARGETS
 
 
@@ -186,11 +187,18 @@ class DefaultRule:
         (True, True)
         """
         sample = scene.sample(workers, filled=False)
-        noise, weights = denoise.SharedNoise.fit(sample, workers), weights_for(self.weights, sample)
+        repeats, weights = Repeats.fit(sample), weights_for(self.weights, sample)
+        if len(repeats.members) > 1:  # the dense noise is what their mean leaves
+            sample = sample.copy()
+            for source in sample:
+                filters.inpaint(source, workers)
+            repeats.merge(sample, workers)
+        noise = denoise.SharedNoise.fit(sample, workers)
         # A chunk that is the whole scene has all of the bands, and needs nothing from outside it.
         depth, ranks, base, spreads = bands.n_bands(scene.shape, 4), None, None, None
 
         def split(sources: Pixels, workers: Workers) -> bands.Salience:
+            repeats.merge(sources, workers)
             noise.remove(sources, workers)
             return bands.Salience(sources, weights, ranks).deeper(scene.depth or depth, workers)
 
@@ -199,15 +207,14 @@ class DefaultRule:
             start = own.deeper(TARGETS.octaves, workers).collapsed(workers, level=TARGETS.level)
             blobs = [targets.blobs_of(source, workers) for source in sources]
             blobs.append(targets.blobs_of(start, workers, TARGETS.level))
-            squares = at_level(np.square(blobs), scene.depth - TARGETS.level, workers)
-            assert own.carried is not None
-            return np.concatenate([own.sources, own.carried, squares])
+            squares = bands.at_level(np.square(blobs), scene.depth - TARGETS.level, workers)
+            return np.concatenate([own.stacked(), squares])
 
         if scene.depth:
             count, ranks = len(sample), bands.ranks_of(scene.coarse, workers)
-            coarse, carried, squares = np.split(scene.gather(look, workers), [count, 2 * count])
+            stacked, squares = np.split(scene.gather(look, workers), [2 * count])
             spreads = np.sqrt(squares.reshape(count + 1, -1).mean(1, dtype=float))
-            below = bands.Salience(coarse, weights, ranks, carried)
+            below = bands.Salience.unstacked(stacked, weights, ranks)
             base = below.deeper(depth - scene.depth, workers).collapsed(workers)
 
         def fuse(sources: Pixels, box: Box, workers: Workers) -> Pixels:

@@ -27,18 +27,23 @@ class Denoising:
 DENOISING = Denoising()
 
 
+def blocks_of(image: Pixels, side: int, count: int) -> Pixels:
+    """(count, side, side), spread over an image's planes. There are none if it is too small."""
+    planes = filters.volume(image)
+    room = np.subtract(planes.shape, (0, side - 1, side - 1))
+    if room.min() < 1:
+        return np.empty((0, side, side), np.float32)
+    corners = (np.arange(count)[:, None] * filters.SPREAD % 1 * room).astype(int)
+    windows = np.lib.stride_tricks.sliding_window_view(planes, (side, side), (1, 2))
+    return np.asarray(windows[tuple(corners.T)])
+
+
 def noise_level(image: Pixels) -> float:
     """The standard deviation of white noise that is dense everywhere, or 0 if there is none.
 
     Fine texture looks like noise, but seldom covers a whole image.
     """
-    planes, side = filters.volume(image), DENOISING.block
-    room = np.subtract(planes.shape, (0, side - 1, side - 1))
-    if room.min() < 1:
-        return 0.0
-    corners = (np.arange(DENOISING.n_blocks)[:, None] * filters.SPREAD % 1 * room).astype(int)
-    windows = np.lib.stride_tricks.sliding_window_view(planes, (side, side), (1, 2))
-    blocks = windows[tuple(corners.T)]
+    blocks = blocks_of(image, DENOISING.block, DENOISING.n_blocks)
     # For white noise, the median of this mixed difference is 4.05 standard deviations.
     detail = np.abs(np.diff(np.diff(blocks[np.isfinite(blocks).all((1, 2))], 2, 1), 2, 2))
     if len(detail) < DENOISING.n_blocks // 16:
@@ -94,20 +99,20 @@ class SharedNoise:
             return
         _mix(noisy, self.axes.T / self.levels, workers)
         for component in noisy:
-            component -= _noise(component, 0, workers)
+            component -= white_noise(component, workers)
         _mix(noisy, self.levels[:, None] * self.axes, workers)
         for source in noisy:
             np.clip(source, 0, 255, out=source)
 
 
-def _noise(level: Pixels, depth: int, workers: Workers) -> Pixels:
+def white_noise(level: Pixels, workers: Workers, depth: int = 0) -> Pixels:
     """The noise in a level of an image whose own noise has unit variance."""
     shift, below = 2**depth, None
     if depth + 1 < DENOISING.n_levels[level.ndim - 2]:
         taps = np.zeros(max(shift, 2) + 1)
         taps[[-1 - shift, -1]] = 0.5
         smooth = filters.correlate(level, [taps] * level.ndim, workers)
-        below = filters.volume(_noise(smooth, depth + 1, workers))
+        below = filters.volume(white_noise(smooth, workers, depth + 1))
         del smooth
     out, variance = np.empty_like(level), DENOISING.strength / (2 * shift) ** level.ndim
     arguments = filters.volume(level), below, shift, variance, filters.volume(out)

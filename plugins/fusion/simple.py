@@ -157,7 +157,7 @@ class Laplacian:
         >>> lazy.is_lazy, np.allclose(lazy.pixels[:32, :32], whole.pixels[:32, :32], atol=1)
         (True, True)
         """
-        coarse = scene.gather(lambda chunk: at_level(chunk, scene.depth, workers), workers)
+        coarse = scene.gather(lambda chunk: bands.at_level(chunk, scene.depth, workers), workers)
         deeper = bands.n_bands(scene.shape, 8) - scene.depth
         base = bands.fuse_bands(coarse, bands.strongest, workers, deeper)
 
@@ -167,12 +167,6 @@ class Laplacian:
             return bands.fuse_bands(sources, bands.strongest, workers, scene.depth, own)
 
         return fuse
-
-
-def at_level(images: Pixels, depth: int, workers: Workers) -> Pixels:
-    for _ in range(depth):
-        images = bands.reduced(images, workers)
-    return images
 
 
 def weights_for(given: Sequence[float] | None, sources: Pixels) -> Pixels:

@@ -73,6 +73,17 @@ static void fusion(void) {
   OK(jrf_score(images, count, &plain_out, "frequency", NULL, &score));
   put(doubles[0], SIDE * SIDE);
   put(&score, 1);
+  jrf_image second = plain_out, coarse = images[0];
+  static double others[SIDE][SIDE];
+  second.data = others;
+  options = (jrf_options){.fusion = "estimate", .mixture = "gaussian"};
+  OK(jrf_fuse_with_map(images, count, &options, &plain_out, "uncertainty", &second));
+  put(doubles[0], SIDE * SIDE);
+  put(others[0], SIDE * SIDE);
+  coarse.shape[0] = coarse.shape[1] = SIDE / 2;
+  coarse.strides[0] = 4 * SIDE, coarse.strides[1] = 4;
+  OK(jrf_sharpen(&coarse, images, 1, 0, NULL, &plain_out, NULL));
+  put(doubles[0], SIDE * SIDE);
 }
 
 static void stitching(void) {

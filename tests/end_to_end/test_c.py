@@ -68,7 +68,10 @@ def test_a_registration_on_strided_buffers_is_the_librarys(play, views):
 def test_fusion_and_a_plugins_metric_are_the_librarys(play, views, example_plugin):
     fused = jrf.fuse(views, rule="mean", weights=[1, 2, 3])
     score = jrf.score(views, fused, metrics="frequency")["frequency"]
-    assert_array_equal(play("fuse", views), np.append(fused, score))
+    scene = jrf.fuse(views, rule="estimate", mixture="gaussian")
+    sharp = jrf.sharpen(views[0][::2, ::2], views[0], register=False)
+    expected = [fused, score, scene, scene.maps["uncertainty"], sharp]
+    assert_allclose(play("fuse", views), np.concatenate(expected, None, dtype=float), rtol=1e-7)
 
 
 def test_a_mosaic_is_the_librarys(play):

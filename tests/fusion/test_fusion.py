@@ -162,7 +162,7 @@ def test_the_haar_levels_add_up_to_all_the_detail(rng, shape):
     for axis in range(len(shape)):
         smooth = ndimage.correlate1d(smooth, np.bartlett(2 * side + 1) / side, axis)
     inner = (slice(side, -side),) * len(shape)
-    assert_allclose(denoise._noise(image, 0, SERIAL)[inner], (image - smooth)[inner], atol=1e-8)
+    assert_allclose(denoise.white_noise(image, SERIAL)[inner], (image - smooth)[inner], atol=1e-8)
 
 
 def test_the_pilot_is_a_smoothed_median(rng):
