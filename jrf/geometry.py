@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jrf.core.arrays import Floats, Shape
+from jrf.core.arrays import Array, Floats, Shape
 
 MOTIONS = ("shift", "turn", "zoom", "shear", "tilt")
 
@@ -146,6 +146,30 @@ def _inverted(columns: list[Floats]) -> Floats:
         rows = np.array([np.cross(columns[i - 2], columns[i - 1], axis=0) for i in range(3)])
     inverses: Floats = rows / (rows[0] * columns[0]).sum(0)
     return inverses
+
+
+def determinants(matrices: Array) -> Array:
+    """Find the determinants of many small matrices.
+
+    Parameters
+    ----------
+    matrices : ndarray, shape (ndim, ndim, ...)
+        Of 2 or 3 rows.
+
+    Returns
+    -------
+    determinants : ndarray, shape (...)
+        Of the same type.
+
+    Examples
+    --------
+    >>> determinants(np.array([[[2.0], [1]], [[1], [3]]])).tolist()
+    [5.0]
+    """
+    if len(matrices) == 2:
+        return np.asarray(matrices[0, 0] * matrices[1, 1] - matrices[0, 1] * matrices[1, 0])
+    first, a, b = matrices
+    return np.asarray(sum(first[i] * (a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2]) for i in range(3)))
 
 
 def compose(*maps: PointMap) -> MatrixMap | Chain:

@@ -431,6 +431,11 @@ class TransformModel(Protocol):
         Jacobian.
     ``coarse = True``
         False if it is too free for the coarse alignment of a model that names it as ``wider``.
+    ``deform(readers, matrices, shape, smoothness, workers)``
+        It fits dense fields itself, after its ``linear_start``, and gives a transform for each
+        image. ``readers[i](spacing)`` is image i from about 0 to 1, with the matrix from the frame
+        to its indices. `matrices` lead from the frame to the worlds, the reference's first.
+        `spacing` and `smoothness`, which may be None, are in pixels of the frame.
 
     Examples
     --------

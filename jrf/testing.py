@@ -220,7 +220,8 @@ def check_transform_model(
         matrix[:-1] += rng.uniform(-0.2, 0.2, (ndim, ndim + 1)) * [*[1] * ndim, 50]
         start = own.start(matrix, shape)
         _close(start(points), geometry.apply(matrix, points), 1e-4, "start must equal its matrix.")
-        moved = start.stepped(_check_jacobian(start, points, rng))
+        dense = hasattr(own, "deform")  # its fields have no parameters
+        moved = start if dense else start.stepped(_check_jacobian(start, points, rng))
         there = _unchanged(moved, points.copy())
         _close(start(points), geometry.apply(matrix, points), 1e-4, "stepped must give a new one.")
         _close(geometry.invert(moved)(there), points, 0.01, "The inverse must undo the map.")

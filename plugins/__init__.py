@@ -23,6 +23,8 @@ from .matchers.keypoints import Keypoints
 from .metrics import AverageGradient, EdgePreservation, MutualInformation, StructuralSimilarity
 from .placements import Correlation, Features, Nominal
 from .transforms.bspline import BSpline
+from .transforms.diffeomorphic import Diffeomorphic
+from .transforms.lens import Lens
 
 
 @jrf.hookimpl
@@ -44,7 +46,9 @@ def jrf_transform_models() -> Mapping[str, Callable[..., jrf.TransformModel]]:
         "similarity": partial(jrf.LinearModel, motions[:3], wider="affine"),
         "affine": partial(jrf.LinearModel, motions[:4], wider="homography"),
         "homography": partial(jrf.LinearModel, motions, linear_start="affine", coarse=False),
+        "lens": Lens,
         "bspline": BSpline,
+        "diffeomorphic": Diffeomorphic,
     }
 
 

@@ -250,3 +250,44 @@ cdef class SparseHessian:
                     x[i] += share * direction[i]
                     rest[i] -= share * change[i]
         return done
+
+
+def pull_along_slopes(
+    const float[:, :, ::1] image not None, const float[:, :, ::1] other not None,
+    const float[:, :, :, ::1] terms not None, float[:, :, :, ::1] out not None,
+):
+    """The image's gradient times (a other + b image + c), and last its squared length.
+
+    `terms` has a, b and c at each pixel. The gradient is by central differences, and 0 at borders.
+    """
+    cdef Py_ssize_t depth = image.shape[0], height = image.shape[1], width = image.shape[2]
+    cdef Py_ssize_t first = depth == 1, z, y, x, axis, step
+    _require_shape(other.shape, (depth, height, width), "other")
+    _require_shape(terms.shape, (3, depth, height, width), "terms")
+    _require_shape(out.shape, (4 - first, depth, height, width), "out")
+    cdef _Scratch scratch = _Scratch(width)
+    cdef float *residual = scratch.data
+    cdef const float *row
+    cdef float *pull
+    cdef float *squares
+    cdef float slope
+    with nogil:
+        for z in range(depth):
+            for y in range(height):
+                row, squares = &image[z, y, 0], &out[3 - first, z, y, 0]
+                for x in range(width):
+                    residual[x] = terms[0, z, y, x] * other[z, y, x] + terms[1, z, y, x] * row[x]
+                for x in range(width):
+                    residual[x] += terms[2, z, y, x]
+                memset(squares, 0, width * sizeof(float))
+                for axis in range(first, 3):
+                    pull, step = &out[axis - first, z, y, 0], 1
+                    if axis == 0:
+                        step = height * width * (0 < z < depth - 1)
+                    elif axis == 1:
+                        step = width * (0 < y < height - 1)
+                    pull[0] = pull[width - 1] = 0
+                    for x in range(1, width - 1):
+                        slope = <float>0.5 * (row[x + step] - row[x - step])
+                        pull[x] = slope * residual[x]
+                        squares[x] += slope * slope

@@ -396,3 +396,54 @@ def resample_axis(
                 line[i] = own[0] * at[0] + own[1] * at[1]
                 if count == 4:
                     line[i] += own[2] * at[2] + own[3] * at[3]
+
+
+def vote(
+    const int32_t[:, :, ::1] labels not None, Places places not None,
+    int32_t[:, :, ::1] nearest not None, Py_ssize_t part, Py_ssize_t parts,
+):
+    """Move each flat index in `nearest` to a pixel whose label has the greatest linear weight.
+
+    The indices are those that `warp` gives. They stay where the weights are equal, or if -1.
+    """
+    cdef Grid grid
+    _describe_warp(&grid, &labels[0, 0, 0], labels.shape, places, False, nearest.shape)
+    _require_part(part, parts)
+    cdef const int32_t *data = &labels[0, 0, 0]
+    cdef Py_ssize_t count = 8 >> grid.first_axis, i, j, k, axis
+    cdef float points[3 * RUN]
+    cdef int32_t offsets[RUN]
+    cdef int32_t corners[8]
+    cdef int32_t names[8]
+    cdef float weights[8]
+    cdef float total, best, share
+    cdef int32_t own
+    cdef int32_t *out
+    cdef bint mixed
+    for j in range(count):
+        corners[j] = (j >> 2) * grid.stride[0] + (j >> 1 & 1) * grid.stride[1] + (j & 1)
+    cdef Strip s = _strips(nearest.shape, part, parts)
+    with nogil:
+        while _advance(&s):
+            places.strip(s.z, s.y, s.x, s.n, points)
+            _locate(&grid, points, s.n, 0, 0, 1, offsets)
+            out = &nearest[s.z, s.y, s.x]
+            for i in range(s.n):
+                if out[i] < 0:
+                    continue
+                own, mixed, best = data[out[i]], False, 0
+                for j in range(count):
+                    names[j] = data[offsets[i] + corners[j]]
+                    mixed |= names[j] != own
+                for j in range(count * mixed):
+                    weights[j] = 1
+                    for axis in range(grid.first_axis, 3):
+                        share = points[axis * RUN + i]
+                        weights[j] *= share if j >> (2 - axis) & 1 else 1 - share
+                    best += weights[j] * (names[j] == own)
+                for j in range(count * (mixed and best < 0.5)):
+                    total = 0
+                    for k in range(count):
+                        total += weights[k] * (names[k] == names[j])
+                    if total > best + <float>1e-3:
+                        best, out[i] = total, offsets[i] + corners[j]

@@ -27,6 +27,7 @@ def register(
     initial: Iterable[Any] | None = None,
     mirror: bool = False,
     max_shift: float | None = None,
+    smoothness: float | None = None,
     channel: int | None = None,
     frame: Frame = "reference",
     seed: int = 0,
@@ -42,7 +43,8 @@ def register(
         Two or more images, all 2-D or all 3-D. They may differ in shape and sensor. They are not
         copied, so leave them unchanged until the result's `aligned` and `fused` have been computed.
     transform : str or TransformModel, default "auto"
-        "translation", "rigid", "similarity", "affine", "homography", "bspline", or a plugin's
+        "translation", "rigid", "similarity", "affine", "homography", "lens", "bspline",
+        "diffeomorphic", or a plugin's
         model. "auto" takes the simplest matrix that predicts the ties, or rigid for volumes
         with an affine.
     reference : int, default 0
@@ -67,6 +69,9 @@ def register(
     max_shift : float, optional
         How far an image's centre may move from its start, against the reference. It is in pixels
         of the coarser of the two.
+    smoothness : float, optional
+        For "diffeomorphic": the sigma of each step's smoothing, in the reference's world units. By
+        default 2 voxels; or in 2-D, 8 pixels or a hundredth of the side if that is more.
     channel : int, optional
         The channel to register by, in images that have several. By default, the luminance of RGB
         and the mean of other channels.
@@ -131,6 +136,7 @@ def register(
         frame,
         bool(mirror),
         max_shift,
+        smoothness,
     )
     settings.check()
     budget = Budget.of(max_memory)

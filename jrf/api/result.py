@@ -7,7 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
+
+from jrf import geometry
 from jrf.core.fused import Fused, for_each
+from jrf.core.grid import Grid
 from jrf.core.image import Image
 from jrf.core.memory import Budget
 from jrf.core.threads import Workers
@@ -15,6 +19,7 @@ from jrf.errors import InputError, warn_of_alignment
 from jrf.fusion.sage import Sage
 from jrf.fusion.scene import fuse_any
 from jrf.fusion.sources import Source, arranged, rule_for
+from jrf.geometry import MatrixMap
 from jrf.hookspecs import Family, Rule
 from jrf.io import atomic, inputs
 from jrf.io.formats import Format
@@ -159,10 +164,47 @@ class Result(Record):
             moved = self.images is not None and not self._is_in_place(index)
             to_index = self.route(index).to_source if moved else None
             sources.append(Source(image, inputs.label(index, image), to_index))
-        failed = set(range(len(sources))).difference(self.kept)
-        kept = arranged(sources, weights, self.reference if polarity is None else polarity, failed)
-        with Workers(self.threads) as workers:
-            return fuse_any(kept, self.grid, chosen, workers, Budget.of(self.max_memory))
+        return self._fused(sources, self.grid, chosen, weights, polarity)
+
+    def template(self, *, rule: str | Rule = "mean") -> Fused:
+        """Fuse the images in the group's mean shape, with the reference's pose, size and grid.
+
+        Parameters
+        ----------
+        rule : str or FusionRule or PhysicalRule, default "mean"
+            As for `fuse`.
+
+        Returns
+        -------
+        template : Fused
+            Under a deformable model it favours no image. Under a matrix it is what `fuse` gives.
+
+        Examples
+        --------
+        >>> import jrf
+        >>> images = jrf.experiments.distort([jrf.experiments.landscape((96, 96))[0]] * 3)[0]
+        >>> jrf.register(images, transform="diffeomorphic").template().ndim
+        2
+        """
+        if self.images is None:
+            raise InputError("A loaded result has no originals to make a template of.")
+        grid, pose = (
+            self.grids[self.reference],
+            getattr(self.from_frame[self.reference], "affine", None),
+        )
+        if pose is None:
+            return self.fuse(rule=rule)
+        to_frame, sources = MatrixMap(np.linalg.solve(pose, grid.affine)), []
+        for index, image in enumerate(self.images):
+            onward = (
+                self.from_frame[index],
+                self._to_own_worlds[index],
+                MatrixMap(image.affine).inverse,
+            )
+            sources.append(
+                Source(image, inputs.label(index, image), geometry.compose(to_frame, *onward))
+            )
+        return self._fused(sources, grid, rule_for(rule, None), None, None)
 
     def apply(
         self,
@@ -182,7 +224,8 @@ class Result(Record):
             frame for each of the group, and every frame is moved by its own transform. One whose
             transform failed is missing.
         interpolation : {"auto", "cubic", "linear", "nearest", "label"}, default "auto"
-            "nearest" and "label" never blend values. "auto" is "label" for labels, and else
+            "nearest" and "label" never blend values: "label" takes the one with most linear
+            weight. "auto" is "label" for labels, and else
             "cubic"; but "linear" or "nearest" for counts so sparse that a spline would ring.
 
         Returns
@@ -269,6 +312,19 @@ class Result(Record):
         atomic.check(Path(folder), overwrite=overwrite)
         fused = self.fused if fuse else None
         save_record(self, fused, Path(folder), contents, protected, overwrite=overwrite)
+
+    def _fused(
+        self,
+        sources: list[Source],
+        grid: Grid,
+        rule: Rule,
+        weights: Iterable[float] | None,
+        polarity: int | None,
+    ) -> Fused:
+        failed = set(range(len(sources))).difference(self.kept)
+        kept = arranged(sources, weights, self.reference if polarity is None else polarity, failed)
+        with Workers(self.threads) as workers:
+            return fuse_any(kept, grid, rule, workers, Budget.of(self.max_memory))
 
     def _repr_html_(self) -> str:
         try:

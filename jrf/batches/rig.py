@@ -9,13 +9,13 @@ import numpy as np
 
 from jrf import geometry, hookspecs, registry
 from jrf.api.result import Result
-from jrf.core.arrays import Floats
+from jrf.core.arrays import Floats, Shape
 from jrf.core.grid import Grid
 from jrf.core.memory import Budget, Memory
 from jrf.core.method import Method
 from jrf.core.threads import Workers
 from jrf.errors import InputError
-from jrf.geometry import MatrixMap
+from jrf.hookspecs import Transform, TransformModel
 from jrf.io import inputs
 from jrf.io.inputs import ImageLike
 from jrf.registration.align import Alignment
@@ -43,19 +43,16 @@ def combine(results: Sequence[Result]) -> Result:
     shapes = layouts.most_common(1)[0][0]
     alike = [result for result in results if tuple(g.shape for g in result.grids) == shapes]
     first, identity = alike[0], np.eye(len(shapes[0]) + 1)
-    matrices, verdicts = zip(*(_agreed(alike, index) for index in range(len(shapes))), strict=True)
-    model = model_of("homography")
+    places, verdicts = zip(*(_agreed(alike, index) for index in range(len(shapes))), strict=True)
+    name, frame = _widest(alike), shapes[first.reference]
     return replace(
         first,
         grids=tuple(Grid(shape, identity) for shape in shapes),
-        from_frame=tuple(model.start(matrix, shapes[first.reference]) for matrix in matrices),
+        from_frame=tuple(_through(model_of(name), frame, each) for each in places),
         verdicts=verdicts,
         ties=(TiePoints.none(len(shapes[0])),) * len(shapes),
         fitted=Model(()),
-        settings=replace(
-            first.settings,
-            transform="homography" if not all(map(geometry.is_affine, matrices)) else "affine",
-        ),
+        settings=replace(first.settings, transform=name),
     )
 
 
@@ -71,7 +68,7 @@ def follow(
             raise InputError(f"Its shapes are {shapes}, but the rig's are {expected}.")
         model, frame = model_of(rig.settings.transform), shapes[rig.reference]
         moves = tuple(
-            model.start(image.affine @ _matrix(rig, index), frame)
+            _through(model, frame, geometry.apply(image.affine, _places(rig, index)))
             for index, image in enumerate(group)
         )
 
@@ -102,15 +99,16 @@ def follow(
 
 
 def _agreed(results: Sequence[Result], index: int) -> tuple[Floats, Verdict]:
-    """One image's matrix, from the captures in which it has its best verdict."""
+    """`_places` of one image, from the captures in which it has its best verdict."""
     for status in ("ok", "doubtful", "failed"):
         if best := [result for result in results if result.verdicts[index].status == status]:
             break
-    matrices = np.array([_matrix(result, index) for result in best])
+    moved = np.array([_places(result, index) for result in best])
     points = geometry.lattice(best[0].grids[best[0].reference].shape)
-    moved = np.array([geometry.apply(matrix, points) for matrix in matrices])
     gaps = np.linalg.norm(moved - moved[:, None], axis=-1).mean(-1)
-    gaps /= max(1, geometry.pixel_size(matrices[0]))  # in the coarser pixels
+    gaps /= max(
+        1, geometry.pixel_size(geometry.fit(points, moved[0], {"shear"}))
+    )  # in the coarser pixels
     central = int(gaps.sum(1).argmin())
     near = gaps[central] <= OUTLIER * np.median(gaps[central]) + 0.1
     own = best[central].verdicts[index]
@@ -119,11 +117,29 @@ def _agreed(results: Sequence[Result], index: int) -> tuple[Floats, Verdict]:
     )
     unsteady = status == "ok" and error > QUALITY.too_simple
     verdict = Verdict("doubtful", error, UNSTEADY) if unsteady else replace(own, error=error)
-    return matrices[near].mean(0), verdict
+    return moved[near].mean(0), verdict
 
 
-def _matrix(result: Result, index: int) -> Floats:
-    """From the reference's indices to an image's."""
-    found = result.route(index, result.reference).to_source
-    assert isinstance(found, MatrixMap)
-    return np.asarray(found.matrix / found.matrix[-1, -1])
+def _places(result: Result, index: int) -> Floats:
+    """An image's indices at a lattice over the reference."""
+    points = geometry.lattice(result.grids[result.reference].shape)
+    return result.route(index, result.reference).to_source(points)
+
+
+def _widest(results: Sequence[Result]) -> str:
+    """The transform model that holds all of their transforms."""
+    matrices = [getattr(each, "matrix", None) for result in results for each in result.transforms]
+    if any(matrix is None for matrix in matrices):
+        return "lens"
+    affine = all(not matrix[-1, :-1].any() for matrix in matrices if matrix is not None)
+    return "affine" if affine else "homography"
+
+
+def _through(model: TransformModel, frame: Shape, places: Floats) -> Transform:
+    """The transform that leads a lattice over the frame to some places, by Gauss-Newton."""
+    points = geometry.lattice(frame)
+    found = model.start(geometry.fit(points, places, {"shear"}), frame)
+    for _ in range(6):
+        gaps, jacobian = geometry.invert(found)(places) - points, found.jacobian(points)
+        found = found.stepped(np.linalg.lstsq(jacobian.reshape(gaps.size, -1), gaps.ravel())[0])
+    return found

@@ -202,8 +202,14 @@ def _check(settings: Settings, rig: int) -> None:
     model = model_of("affine" if settings.transform == "auto" else settings.transform)
     if not isinstance(rig, Integral) or rig < 0:
         raise InputError(f"rig is {rig!r}. Give the number of groups to estimate it from.")
-    if rig and not hasattr(model.start(np.eye(3), (100, 100)), "matrix"):
-        raise InputError(f"A rig needs a transform that is a matrix, not {settings.transform}.")
+    if (
+        rig
+        and settings.transform != "lens"
+        and not hasattr(model.start(np.eye(3), (100, 100)), "matrix")
+    ):
+        raise InputError(
+            f"A rig needs a transform that is a matrix or a lens, not {settings.transform}."
+        )
 
 
 @contextmanager

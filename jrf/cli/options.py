@@ -10,7 +10,10 @@ from typer import Context, Option
 from jrf.errors import InputError
 
 RULES = "default, estimate, focus, mean, sage, statistical, laplacian, or a plugin's"
-TRANSFORMS = "auto, translation, rigid, similarity, affine, homography, bspline, or a plugin's"
+TRANSFORMS = (
+    "auto, translation, rigid, similarity, affine, homography, lens, bspline, diffeomorphic, "
+    "or a plugin's"
+)
 
 Transform = Annotated[str, Option(help=f"{TRANSFORMS}.")]
 Frame = Annotated[str, Option(help="What the output covers: reference, common or union.")]

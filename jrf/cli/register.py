@@ -23,6 +23,9 @@ def register(
     ] = "0",
     mirror: o.Mirror = False,
     max_shift: o.MaxShift = None,
+    smoothness: Annotated[
+        float | None, Option(help="Of a diffeomorphic field, in the reference's units.")
+    ] = None,
     frame: o.Frame = "reference",
     channel: o.Channel = None,
     nodata: Annotated[float | None, Option(help="The value of missing pixels.")] = None,

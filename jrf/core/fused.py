@@ -23,7 +23,8 @@ class Fused(Image):
     Examples
     --------
     >>> import numpy as np, jrf
-    >>> shots = np.random.default_rng(0).normal(100, 2, (4, 64, 64))
+    >>> scene = 100 * jrf.experiments.landscape((64, 64))[0]
+    >>> shots = np.random.default_rng(0).normal(scene, 2, (4, 64, 64))
     >>> fused = jrf.fuse(shots, rule="estimate", mixture="gaussian")
     >>> fused.maps["uncertainty"].shape, round(fused.figures["noise"][0][0])
     ((64, 64), 2)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jrf import geometry
+from jrf.core.grid import Grid
 from jrf.core.image import Image
 from jrf.errors import InputError
 from jrf.geometry import MatrixMap
@@ -162,11 +163,24 @@ def _exported(result: Record) -> Writers:
             writers[f"transforms/{index}.tfm"] = partial(write_text, route.to_itk())
         else:
             writers[f"transforms/{index}.mha"] = partial(_write_field, route)
+            name = f"transforms/{index}-jacobian{_suffix_on(route.target)}"
+            writers[name] = partial(_write_determinant, route)
     return writers
 
 
 def _write_field(route: Route, file: Path) -> None:
     file.write_bytes(route.to_itk_field())
+
+
+def _write_determinant(route: Route, file: Path) -> None:
+    encode(route.jacobian_determinant(), file)
+
+
+def _suffix_on(grid: Grid) -> str:
+    """That of a file for floats on a grid."""
+    return suffix_for(
+        Image(np.zeros((2,) * len(grid.shape), "f4"), channel_axis=None, **grid.placement), None
+    )
 
 
 def _named(images: Sequence[Image], format: Format | None) -> list[str]:

@@ -1,6 +1,6 @@
 """A small group from start to finish: match, fit, measure ties, choose the model, and deform."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -33,7 +33,7 @@ from jrf.registration.optimize.precise import fit_precisely, imprecision
 from jrf.registration.optimize.refine import Fit
 from jrf.registration.quality.check import Check, check_all
 from jrf.registration.quality.selection import simplest
-from jrf.registration.quality.verdict import Assessment, judge
+from jrf.registration.quality.verdict import Assessment, Verdict, judge
 from jrf.registration.settings import KEYFRAMES, MATCHING, OPTIMIZATION, QUALITY, Context
 
 
@@ -48,6 +48,7 @@ class Alignment:
     context: Context = field(repr=False)
     terms: Terms = ()  # as fitted to `members`
     members: tuple[int, ...] = ()
+    settled: Mapping[int, Verdict] = field(default_factory=dict)  # whatever the ties now say
 
     @cached_property
     def views(self) -> Recent[View]:
@@ -76,7 +77,9 @@ class Alignment:
         linear = hasattr(group.transforms[0], "matrix")
         motions = motions_of(group.model, group.ndim) if linear else None
         checks = self.checks.items() if len(group) <= KEYFRAMES.most_at_once else self._checked()
-        return judge(self.views, reference, checks, errors, self.coarse, motions)
+        found = judge(self.views, reference, checks, errors, self.coarse, motions)
+        verdicts = (self.settled.get(index, own) for index, own in enumerate(found.verdicts))
+        return replace(found, verdicts=tuple(verdicts))
 
     def _checked(self) -> Iterator[tuple[int, Check]]:
         def score(image: int, partners: Partners) -> Scored:
@@ -177,11 +180,16 @@ def deformed(linear: Alignment, models: Models, held: Sequence[Transform] = ()) 
     for members in linear.coarse.components:
         if len(members) > 1 and (free := np.greater_equal(members, len(held))).any():
             after = after.having(deform(group.subset(members), free, linear.context), members)
+    return after if after.members and evidence_gained(before, after) > 0 else before
+
+
+def evidence_gained(before: Alignment, after: Alignment) -> float:
+    """By the ties that spoke best for each image before, measured again."""
     gain = 0.0
-    for image, check in before.checks.items() if after.members else ():
+    for image, check in before.checks.items():
         was, pair = check.scored.best, after.checks[image].scored.pair
         gain += Measurement.of(pair, was.lattice, was.feature, rim=was.rim).evidence - was.evidence
-    return after if gain > 0 else before
+    return gain
 
 
 def _fitted(

@@ -122,6 +122,7 @@ class Settings:
     frame: Frame = "reference"
     mirror: bool = False
     max_shift: float | None = None
+    smoothness: float | None = None
 
     def __post_init__(self) -> None:
         if self.frame not in get_args(Frame):
@@ -134,6 +135,10 @@ class Settings:
             isinstance(self.max_shift, Real) and 0 <= self.max_shift < 1e300
         ):
             raise InputError(f"max_shift is {self.max_shift!r}. Give pixels from 0 up, or None.")
+        if self.smoothness is not None and not (
+            isinstance(self.smoothness, Real) and 0 < self.smoothness < 1e300
+        ):
+            raise InputError(f"smoothness is {self.smoothness!r}. Give a length above 0, or None.")
 
     def check(self) -> None:
         """Refuse a component that does not exist, before any image is read."""

@@ -11,6 +11,7 @@ from jrf.core.grid import Grid
 from jrf.core.image import Image
 from jrf.core.memory import Budget
 from jrf.core.threads import Workers
+from jrf.errors import InputError
 from jrf.geometry import MatrixMap
 from jrf.registration.align import Alignment
 from jrf.registration.data.group import Group
@@ -39,8 +40,10 @@ def register_group(
     context = Context.of(settings.method, family, images[0].ndim, settings.seed, workers)
     limit = np.inf if settings.max_shift is None else settings.max_shift
     context = replace(context, reference=reference, mirror=settings.mirror, max_shift=limit)
-    context = replace(context, given_start=initial is not None)
+    context = replace(context, given_start=initial is not None, smoothness=settings.smoothness)
     models = Models.choose(settings.transform, images)
+    if settings.smoothness and not hasattr(model_of(models.deformable or "affine"), "deform"):
+        raise InputError('Only a dense field takes a smoothness. Give transform="diffeomorphic".')
     grids = tuple(image.grid for image in images)
     home = worlds.common(grids, reference)
     images = [_in_world(image, home, workers, budget) for image in images]

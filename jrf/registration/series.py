@@ -15,8 +15,9 @@ from jrf.core.components import Components, DisjointSet
 from jrf.hookspecs import Transform
 from jrf.registration.align import Alignment, align, align_to, deformed
 from jrf.registration.data.group import Group
-from jrf.registration.data.models import MATRIX_MODELS, Models
+from jrf.registration.data.models import MATRIX_MODELS, Models, model_of
 from jrf.registration.data.pyramid import Pyramid
+from jrf.registration.fields import densely_deformed
 from jrf.registration.matching.forest import CoarseAlignment
 from jrf.registration.matching.pair import ImagePair, View
 from jrf.registration.matching.score import Scored
@@ -27,6 +28,10 @@ def align_any(
     pyramids: Sequence[Pyramid], starts: Sequence[Floats], models: Models, context: Context
 ) -> Alignment:
     context.workers.report("Aligning", 0.2)
+    if models.deformable and hasattr(model_of(models.deformable), "deform"):
+        linear = align_any(pyramids, starts, replace(models, deformable=None), context)
+        whole = replace(linear.group, pyramids=pyramids)  # a field follows outlines too
+        return densely_deformed(replace(linear, group=whole), models.deformable)
     if len(pyramids) <= KEYFRAMES.most_at_once:
         return deformed(align(list(pyramids), starts, models, context), models)
     found = Series(pyramids, starts, models, context).aligned()

@@ -209,6 +209,7 @@ class Context:
     given_start: bool = False  # whether the user gave one
     mirror: bool = False
     max_shift: float = np.inf
+    smoothness: float | None = None
 
     @property
     def matchers(self) -> tuple[Matcher, ...]:

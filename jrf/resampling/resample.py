@@ -84,16 +84,29 @@ def resample(
     for channel, target in enumerate(out.channels):
         seen, is_alpha = known[channel * apart], image.rgb and channel == 3
         if interpolation in ("nearest", "label") or dtype.kind == "b" or is_alpha:
-            own = image.known(channel)
-            seen &= places() >= 0 if own is None else (places() >= 0) & own.take(places())
+            own, values, chosen = image.known(channel), image.channels[channel], places()
+            if interpolation == "label":
+                chosen = _voted(values, to_index, chosen.copy(), workers)
+            seen &= chosen >= 0 if own is None else (chosen >= 0) & own.take(chosen)
             blank = np.array(np.nan if dtype.kind == "f" and not is_alpha else 0, dtype)
-            target[...] = np.where(seen, image.channels[channel].take(places()), blank)
+            target[...] = np.where(seen, values.take(chosen), blank)
             continue
         plane = target if target.flags.c_contiguous else np.empty(shape, dtype)
         _interpolate(image, channel, to_index, plane, seen, workers, cubic=interpolation == "cubic")
         if plane is not target:
             target[...] = plane
     return assembled(image, out, known, **grid.placement)
+
+
+def _voted(labels: Array, to_index: PointMap, nearest: Array, workers: Workers) -> Array:
+    """In place of each nearest pixel's index, that of one with the label of most linear weight."""
+    if labels.dtype.kind == "f" or labels.itemsize > 4:
+        labels = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
+    codes, places = labels.astype(np.int32, order="C"), places_of(to_index, nearest.shape, workers)
+    workers.share(
+        kernels.vote, filters.volume(codes), places, filters.volume(nearest), size=nearest.size
+    )
+    return nearest
 
 
 def assembled(source: Image, out: Image, known: Flags, **changes: object) -> Image:

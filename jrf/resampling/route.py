@@ -126,7 +126,8 @@ class Route:
         image : array_like or path or Image
             It has the source's shape, or lies elsewhere in the same named space or on a map.
         interpolation : {"auto", "cubic", "linear", "nearest", "label"}, default "auto"
-            "nearest" and "label" never blend values. "auto" is "label" for labels, and else
+            "nearest" and "label" never blend values: "label" takes the one with most linear
+            weight. "auto" is "label" for labels, and else
             "cubic"; but "linear" or "nearest" for counts so sparse that a spline would ring.
         threads : int, optional
             How many threads to use. By default, one for each core.
@@ -254,6 +255,29 @@ class Route:
             f"Parameters: {_spaced([*matrix[:-1, :-1].ravel(), *matrix[:-1, -1]])}\n"
             f"FixedParameters:{' 0' * ndim}\n"
         )
+
+    def jacobian_determinant(self) -> Image:
+        """Measure how much larger the source is than the target, at each place.
+
+        Returns
+        -------
+        determinant : Image of float32
+            On the target's grid: the ratio of areas or volumes in world units, by central
+            differences. It is above 0 wherever the transform does not fold or mirror.
+
+        Examples
+        --------
+        >>> grid = Image(np.zeros((4, 4))).grid
+        >>> route = Route(grid, grid, MatrixMap(geometry.scaling([2, 1.5])))
+        >>> float(route.jacobian_determinant().pixels[1, 1])
+        3.0
+        """
+        shape = self.target.shape
+        check_shape(shape, 1)
+        places = everywhere(self.to_source, shape, SERIAL)
+        found = geometry.determinants(np.array([np.gradient(each) for each in places]))
+        units = np.linalg.det(self.source.affine) / np.linalg.det(self.target.affine)
+        return Image(found * np.float32(units), channel_axis=None, **self.target.placement)
 
     def to_itk_field(self) -> bytes:
         """Export any transform as an ITK displacement field.

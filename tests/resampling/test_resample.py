@@ -93,7 +93,7 @@ def test_missing_pixels_neither_spread_nor_bleed():
 
 def test_labels_are_never_blended(rng):
     labels = rng.choice([3, 2**40 + 1, 77], (30, 30))
-    found = moved(labels, shift(0.4, 0.6), "label")
+    found = moved(labels, shift(0.2, 0.8), "label")  # the nearest has over half of the weight
     assert_array_equal(found.pixels[:, :-1], labels[:, 1:])
 
 

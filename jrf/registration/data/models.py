@@ -47,7 +47,8 @@ class Models:
         first, wider = getattr(model, "linear_start", None) or wanted, getattr(model, "wider", None)
         if ndim not in ndims_of(model):
             raise InputError(f"The transform {wanted!r} takes no {ndim}-D images. Choose another.")
-        if isinstance(model.start(np.eye(ndim + 1), (100,) * ndim), Deformation):
+        start = model.start(np.eye(ndim + 1), (100,) * ndim)
+        if isinstance(start, Deformation) or hasattr(model, "deform"):
             if first is wanted:
                 raise InputError(f"{wanted!r} is a deformation, and must name a linear_start.")
             return cls(first, ("rigid", first), deformable=wanted)
