@@ -36,6 +36,7 @@ class Fitting:
     gain: float = 4.5  # on the step, which the smoothing has shortened
     momentum: float = 0.8
     longest: float = 0.4  # step
+    cohort: int = 2  # times the finest level's iterations, where a mean has to sharpen too
 
 
 FITTING = {
@@ -63,7 +64,7 @@ def fit_fields(
             continue
         workers.report("Deforming", 0.5 + 0.3 / 2**depth)
         level = _Level(shape, spacing, fields or [None] * len(images), fluid, workers)
-        for count in range(iterations):
+        for count in range(iterations * (settings.cohort if len(images) > 2 and not depth else 1)):
             if count % settings.remap == 0:
                 tables = contrast.tables_for([x for x, _ in level.warped(images)])
                 alike = [_reduced(*each, depth) for each in zip(images, tables, strict=True)]
