@@ -39,9 +39,12 @@ def densely_deformed(linear: Alignment, name: Named) -> Alignment:
     # What the matrix left undecided, the field has followed.
     errors = np.where(np.isfinite(linear.errors), np.minimum(linear.errors, FIELD_ERROR), np.inf)
     found = replace(plain, group=group.moved(transforms), errors=errors)
-    # The ties compare edge directions, which the fit has not used. They must be the better for it.
-    small = len(group) <= KEYFRAMES.most_at_once
-    return plain if small and evidence_gained(linear, found) <= 0 else found
+    if len(group) > KEYFRAMES.most_at_once:
+        return found
+    # The ties compare edge directions, which the fit has not used. Each patch's evidence is
+    # capped, so a good field may add none; but it loses no more than chance would.
+    chance = sum(abs(check.scored.best.evidence) for check in linear.checks.values()) ** 0.5
+    return found if evidence_gained(linear, found) > -chance else plain
 
 
 def _read(group: Group, index: int, spacing: float) -> tuple[Pixels, Floats]:
