@@ -225,7 +225,7 @@ class Result(Record):
             transform failed is missing.
         interpolation : {"auto", "cubic", "linear", "nearest", "label"}, default "auto"
             "nearest" and "label" never blend values: "label" takes the one with most linear
-            weight. "auto" is "label" for labels, and else
+            weight. "auto" is "nearest" for labels, and else
             "cubic"; but "linear" or "nearest" for counts so sparse that a spline would ring.
 
         Returns

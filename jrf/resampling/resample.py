@@ -48,7 +48,7 @@ def settled(image: Image, interpolation: Interpolation = "auto") -> tuple[Image,
     if fill is None and kind != "labels" and is_scan:
         fill = survey().fill
     if interpolation == "auto" and kind == "labels":
-        interpolation = "label"
+        interpolation = "nearest"  # a vote could lose a structure of one pixel
     elif interpolation == "auto" and survey().gain * image.ndim > VALUES.most_gain:
         few = image.dtype.kind != "f" and survey().total < VALUES.fewest_counts * survey().positive
         interpolation = "nearest" if few else "linear"

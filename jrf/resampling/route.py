@@ -127,7 +127,7 @@ class Route:
             It has the source's shape, or lies elsewhere in the same named space or on a map.
         interpolation : {"auto", "cubic", "linear", "nearest", "label"}, default "auto"
             "nearest" and "label" never blend values: "label" takes the one with most linear
-            weight. "auto" is "label" for labels, and else
+            weight. "auto" is "nearest" for labels, and else
             "cubic"; but "linear" or "nearest" for counts so sparse that a spline would ring.
         threads : int, optional
             How many threads to use. By default, one for each core.
