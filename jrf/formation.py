@@ -176,15 +176,13 @@ class Formation:
         joint = self.joint.expect(patches.joint) if self.joint else None
         return Expectation(Patches(patches.joint, alpha, beta), joint, noise)
 
-    def derivatives(self, found: Expectation, joint_weight: int = 1) -> Pixels:
+    def derivatives(self, found: Expectation) -> Pixels:
         """Give the derivatives in F of EM's cost, which is a parabola in F.
 
         Parameters
         ----------
         found : Expectation
             What `fit_windows` gave.
-        joint_weight : int, default 1
-            How many times the joint mixture's term counts.
 
         Returns
         -------
@@ -198,27 +196,23 @@ class Formation:
             only_fused = np.zeros((*patches.joint.values.shape[:2], LANES), np.float32)
             only_fused[:, -1] = 1
             self.joint.along(patches.joint, found.joint, only_fused, out)
-            out *= joint_weight
         self.noise.along(patches.distortion(), found.noise, -patches.beta, out)
         return out
 
-    def newton_step(self, derivatives: Pixels, n_windows: int = 1) -> Pixels:
+    def newton_step(self, derivatives: Pixels) -> Pixels:
         """Give Newton's step for F.
 
         Parameters
         ----------
         derivatives : ndarray of float32, shape (2, ...)
             The first and second derivatives, summed over the windows that cover each pixel.
-        n_windows : int, default 1
-            How many windows those are. Each counts for `least_curvature` in the floor on the second
-            derivative.
 
         Returns
         -------
         step : ndarray of float32, shape (...)
             The first derivative over the second. Subtract it from F.
         """
-        step: Pixels = derivatives[0] / np.maximum(derivatives[1], n_windows * self.least_curvature)
+        step: Pixels = derivatives[0] / np.maximum(derivatives[1], self.least_curvature)
         return step
 
     def step(self, patches: Patches) -> Expectation:

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 
 from jrf import geometry
-from jrf.core.fused import Fused, for_each
+from jrf.core.fused import Fused
 from jrf.core.grid import Grid
 from jrf.core.image import Image
 from jrf.core.memory import Budget
@@ -112,7 +112,7 @@ class Result(Record):
     def fused(self) -> Fused:
         """One image of all that did not fail, on the outputs' grid. Computed on first use."""
         if self.images is None:
-            return for_each(self._read(None), lambda image: image)
+            return cast(Fused, self._read(None))
         if self.settings.fusion is None and self.fitted.formation is not None:
             return self._estimate
         return self.fuse(rule=self.settings.fusion or "default")

@@ -218,11 +218,7 @@ class Spline:
 
     def _displaced(self, points: Floats) -> Floats:
         first = PADDING + 1 - kernels.SPLINE_MARGIN
-        indices = np.ascontiguousarray(points.T / self.spacing + first, np.float32)
-        field = np.empty_like(indices)
-        for plane, out in zip(self._planes, field, strict=True) if len(points) else ():
-            kernels.spline_at(plane, indices, out)
-        return (points.T + field).T
+        return (points.T + spline_field(self._planes, points.T / self.spacing + first)).T
 
 
 @dataclass(frozen=True)
@@ -291,6 +287,15 @@ class BSpline:
         shape, spacing = tuple(map(int, stored["shape"])), float(stored["spacing"])
         nodes = np.array(stored["nodes"], float).reshape(*_counts(shape, spacing), len(shape))
         return Spline(np.array(stored["affine"], float), nodes, spacing, shape)
+
+
+def spline_field(planes: Pixels, places: Floats) -> Pixels:
+    """(ndim, n): a spline for each axis, at places (ndim, n) as `kernels.spline_at` counts them."""
+    indices = np.ascontiguousarray(places, np.float32)
+    field = np.empty_like(indices)
+    for plane, out in zip(planes, field, strict=True) if indices.size else ():
+        kernels.spline_at(plane, indices, out)
+    return field
 
 
 def _counts(shape: Shape, spacing: float) -> list[int]:

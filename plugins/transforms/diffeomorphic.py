@@ -12,6 +12,7 @@ from jrf import Workers, filters, geometry, kernels
 from jrf.core.arrays import Floats, Pixels, Shape
 from jrf.geometry import Chain, MatrixMap, NewtonInverse
 
+from .bspline import spline_field
 from .demons import Reader, fit_fields
 
 
@@ -91,15 +92,8 @@ class Field:
         widths = [(0, 0)] + [(kernels.SPLINE_MARGIN + 1,) * 2] * len(self.nodes)
         return filters.volumes(np.pad(self.nodes, widths, "edge"))
 
-    def _field(self, points: Floats) -> Pixels:
-        indices = np.ascontiguousarray(points.T / self.spacing + 1, np.float32)
-        field = np.empty_like(indices)
-        for plane, out in zip(self._planes, field, strict=True) if len(points) else ():
-            kernels.spline_at(plane, indices, out)
-        return field.T
-
     def _displaced(self, points: Floats) -> Floats:
-        return points + self._field(points)
+        return points + spline_field(self._planes, points.T / self.spacing + 1).T
 
     def _back(self, points: Floats) -> Floats:
         guess = points
